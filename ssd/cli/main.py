@@ -1,0 +1,105 @@
+"""The `ssd` command, and what every script shares: help, config, sweeps and one-line errors."""
+
+import inspect
+import logging
+import sys
+import textwrap
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+import yaml
+
+from ssd.config.compose import CONFIG_DIR, compose, group_options, read_settings, schema_of, sweep
+from ssd.errors import SsdError
+
+# Command NAME is `configs/NAME.yaml`, a schema in `ssd.config.NAME`, and `run` in `ssd.cli.NAME`.
+COMMANDS = sorted(file.stem for file in CONFIG_DIR.glob("*.yaml"))
+
+_FLAGS = """\
+Flags:
+  --config FILE   read settings from a YAML file; key=value arguments win over it
+  --multirun      run once for each combination of key=a,b values"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    first, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    command = first.replace("-", "_")
+    if command in COMMANDS:
+        return run_command(command, words)
+    if first in ("--help", "-h"):
+        print(_overview())
+        return 0
+    print(f"error: unknown command {first!r}; `ssd --help` lists them", file=sys.stderr)
+    return 2
+
+
+def run_command(command: str, argv: Sequence[str] | None = None) -> int:
+    """Run a command with these arguments, or else the process's, and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    if {"--help", "-h"} & set(words):
+        print(_help(command))
+        return 0
+    _show_only_our_messages()
+    try:
+        for config in _configs(command, words):
+            import_module(f"ssd.cli.{command}").run(config)
+    except (SsdError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _configs(command: str, words: list[str]) -> list[object]:
+    """Every run's config, so that a mistake in the last is found before the first starts."""
+    values = {}
+    if "--config" in words:
+        at = words.index("--config")
+        if at + 1 == len(words):
+            raise SsdError("--config needs a file")
+        values = read_settings(Path(words[at + 1]))
+        del words[at : at + 2]
+    overrides = [word for word in words if word not in ("--multirun", "-m")]
+    if positional := getattr(schema_of(command), "positional", None):
+        overrides = [
+            word if "=" in word and not Path(word).exists() else f"{positional}={word}" for word in overrides
+        ]
+    if len(overrides) == len(words):
+        return [compose(command, overrides, values)]
+    runs = sweep(command, overrides)
+    if folder := getattr(compose(command, runs[0], values), "output_dir", None):
+        runs = [[*run, f"output_dir={folder / str(number)}"] for number, run in enumerate(runs)]
+    return [compose(command, run, values) for run in runs]
+
+
+def _show_only_our_messages() -> None:
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+    logger = logging.getLogger("ssd")
+    logger.handlers = [logging.StreamHandler(sys.stdout)]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def _overview() -> str:
+    rows = (f"  {name.replace('_', '-'):<19}{schema_of(name).__doc__.splitlines()[0]}" for name in COMMANDS)
+    return "\n".join(
+        ["usage: ssd COMMAND [key=value ...]", "", *rows, "", "`ssd COMMAND --help` gives its settings."]
+    )
+
+
+def _help(command: str) -> str:
+    root = (CONFIG_DIR / f"{command}.yaml").read_text(encoding="utf-8")
+    sections = [inspect.cleandoc(schema_of(command).__doc__), _FLAGS, "Settings, with their defaults:"]
+    for entry in yaml.safe_load(root).get("defaults", []):
+        for group, choice in entry.items() if isinstance(entry, dict) else ():
+            sections.append(f"{group}:  # {group}={'|'.join(group_options(group))}")
+            if choice:
+                text = (CONFIG_DIR / group / f"{choice}.yaml").read_text(encoding="utf-8")
+                sections[-1] += "\n" + textwrap.indent(text.rstrip(), "  ")
+    own = [block for block in root.rstrip().split("\n\n") if not block.startswith("defaults:")]
+    return "\n\n".join(sections + own)

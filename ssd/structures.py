@@ -1,0 +1,108 @@
+"""What every reader produces and every runtime returns. NumPy only."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+Image = np.ndarray  # uint8 RGB, H x W x 3
+
+
+@dataclass(frozen=True)
+class Detections:
+    """The objects found in one image, best first."""
+
+    boxes: np.ndarray  # float32 D x 4, corners (x1, y1, x2, y2) in source pixels
+    scores: np.ndarray  # float32 D
+    labels: np.ndarray  # int64 D, 0-based into the model's classes
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def above(self, min_score: float) -> "Detections":
+        keep = self.scores >= min_score
+        return Detections(self.boxes[keep], self.scores[keep], self.labels[keep])
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A bad record in a data set."""
+
+    kind: str
+    file: str
+    detail: str
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """N images and their M boxes in flat arrays, which loader workers share without copying.
+
+    Boxes stand as annotated, so that scoring sees what pycocotools would; training cleans them.
+    """
+
+    name: str
+    classes: tuple[str, ...]
+    category_ids: tuple[int | str, ...]  # the data set's own id for each class
+    paths: np.ndarray  # bytes N, in the file system's encoding
+    image_ids: np.ndarray  # N, the data set's own: int64 where all fit, else objects
+    sizes: np.ndarray  # int32 N x 2, (width, height) of the frame that the boxes refer to
+    offsets: np.ndarray  # int64 N + 1: image i owns box rows offsets[i]:offsets[i + 1]
+    boxes: np.ndarray  # float64 M x 4, corners in pixels
+    labels: np.ndarray  # int64 M, 0-based into `classes`
+    areas: np.ndarray  # float64 M, for COCO's size ranges
+    crowd: np.ndarray  # bool M, COCO's iscrowd
+    difficult: np.ndarray  # bool M, VOC's flag: trained on, ignored in scoring
+    problems: tuple[Problem, ...] = ()
+    synthetic: bool = False
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def path(self, index: int) -> Path:
+        return Path(os.fsdecode(self.paths[index]))
+
+    def rows(self, index: int) -> slice:
+        return slice(self.offsets[index], self.offsets[index + 1])
+
+    def box_images(self) -> np.ndarray:
+        """The index of the image that owns each box."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def subset(self, indices: np.ndarray | range | list[int]) -> "Split":
+        """These images, in this order."""
+        indices = np.asarray(indices, dtype=np.int64)
+        counts = np.diff(self.offsets)[indices]
+        offsets = _offsets(counts)
+        rows = np.repeat(self.offsets[indices] - offsets[:-1], counts) + np.arange(offsets[-1])
+        return replace(
+            self._with_rows(rows, offsets),
+            paths=self.paths[indices],
+            image_ids=self.image_ids[indices],
+            sizes=self.sizes[indices],
+        )
+
+    def keep_boxes(self, keep: np.ndarray) -> "Split":
+        """The same images with only the boxes where `keep` is true."""
+        return self._with_rows(keep, _offsets(np.bincount(self.box_images()[keep], minlength=len(self))))
+
+    def with_clean_boxes(self) -> "Split":
+        """Boxes clipped to their image, without those that are non-finite, reversed or then empty."""
+        boxes = self.boxes.clip(0, np.tile(self.sizes[self.box_images()], 2))
+        usable = np.isfinite(self.boxes).all(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        return replace(self, boxes=boxes).keep_boxes(usable)
+
+    def _with_rows(self, rows: np.ndarray, offsets: np.ndarray) -> "Split":
+        return replace(
+            self,
+            offsets=offsets,
+            boxes=self.boxes[rows],
+            labels=self.labels[rows],
+            areas=self.areas[rows],
+            crowd=self.crowd[rows],
+            difficult=self.difficult[rows],
+        )
+
+
+def _offsets(counts: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
