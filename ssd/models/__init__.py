@@ -1,0 +1,55 @@
+"""Detectors, built from a `ModelSpec` alone."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, get_type_hints
+
+import msgspec
+
+from ssd.config.model import ModelSettings
+from ssd.errors import SsdError
+from ssd.models import everyday
+from ssd.models.backbones import Pretrained
+from ssd.models.detector import Detector
+from ssd.spec import ModelSpec
+from ssd.structures import Split
+
+# A builder takes the spec, its own `options` record (checked against the annotation) and a weights request.
+ARCHITECTURES: dict[str, Callable[[ModelSpec, Any, Pretrained | None], Detector]] = {
+    "ssd": everyday.build,
+}
+
+
+def build_detector(spec: ModelSpec, pretrained: Pretrained | None = None) -> Detector:
+    options = _checked_options(spec.architecture, spec.options)
+    return ARCHITECTURES[spec.architecture](spec, options, pretrained).eval()
+
+
+def untrained_detector(settings: ModelSettings, classes: Sequence[str]) -> Detector:
+    return build_detector(make_spec(settings, classes))
+
+
+def make_spec(settings: ModelSettings, classes: Sequence[str], train: Split | None = None) -> ModelSpec:
+    """What `settings` leaves open is fitted to `train`, whose boxes must be clean."""
+    options = _checked_options(settings.architecture, settings.options)
+    size = settings.input_size or (everyday.fit_input_size(train) if train else everyday.DEFAULT_INPUT_SIZE)
+    fitted = {}
+    if train and isinstance(options, everyday.EverydayOptions) and options.anchor_shapes is None:
+        fitted["anchor_shapes"] = everyday.fit_anchors(options, train, size)
+    return ModelSpec(
+        architecture=settings.architecture,
+        options=settings.options | fitted,
+        input_size=size,
+        preprocess=settings.preprocess,
+        classes=tuple(classes),
+        nms=settings.nms,
+        synthetic=train is not None and train.synthetic,
+    )
+
+
+def _checked_options(architecture: str, options: dict[str, Any]) -> Any:
+    if architecture not in ARCHITECTURES:
+        raise SsdError(f"unknown architecture {architecture!r}: choose from {', '.join(ARCHITECTURES)}")
+    try:
+        return msgspec.convert(options, get_type_hints(ARCHITECTURES[architecture])["options"])
+    except msgspec.ValidationError as error:
+        raise SsdError(f"model.options: {error}") from error

@@ -1,0 +1,86 @@
+"""torchrun's process group. In a single process every call is trivial, and torch is not imported."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from ssd.errors import SsdError
+
+Value = TypeVar("Value")
+
+_TIMEOUT = timedelta(hours=1)  # ranks wait this long for the slowest, which may be scoring a large set
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", 0))
+
+
+def world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+@contextmanager
+def session() -> Iterator[None]:
+    """Join torchrun's group, if there is one, for the length of the block."""
+    if world_size() == 1:
+        yield
+        return
+    import torch
+    import torch.distributed as dist
+
+    backend = "gloo"
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        backend = "cpu:gloo,cuda:nccl"
+    dist.init_process_group(backend, timeout=_TIMEOUT)
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, dist.DistError) or "gloo" in str(error):
+            raise SsdError(
+                f"rank {rank()} lost contact with another rank, whose own error says why"
+            ) from error
+        raise
+    dist.destroy_process_group()
+
+
+def broadcast(value: Value) -> Value:
+    """Rank 0's `value`, on every rank."""
+    return _gather(value if rank() == 0 else None)[0]
+
+
+def on_first_rank(function: Callable[[], Value]) -> Value:
+    """Call `function` on rank 0 alone. Every rank gets its result, or its error."""
+    return on_every_rank(lambda: function() if rank() == 0 else None)[0]  # type: ignore[return-value]
+
+
+def on_every_rank(function: Callable[[], Value]) -> list[Value]:
+    """Every rank's result. An `SsdError` on any rank is raised on all, so none is left waiting."""
+    outcome: Value | SsdError
+    try:
+        outcome = function()
+    except SsdError as error:
+        outcome = error
+    outcomes = _gather(outcome)
+    for each in outcomes:
+        if isinstance(each, SsdError):
+            raise each
+    return outcomes
+
+
+def map_shards(function: Callable[[range], list[Value]], count: int) -> list[Value]:
+    """Share `range(count)` among the ranks, each index once, and give every rank all results in order."""
+    shard = range(count * rank() // world_size(), count * (rank() + 1) // world_size())
+    return [item for part in on_every_rank(lambda: function(shard) if shard else []) for item in part]
+
+
+def _gather(value: Any) -> list[Any]:
+    if world_size() == 1:
+        return [value]
+    import torch.distributed as dist
+
+    values = [None] * world_size()
+    dist.all_gather_object(values, value)
+    return values

@@ -1,0 +1,134 @@
+"""Backbones from timm, with ImageNet weights from its hub or a local file."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+from huggingface_hub import try_to_load_from_cache
+from timm.layers import BatchNormAct2d
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_weights
+
+from ssd.errors import SsdError
+from ssd.models.detector import probe
+
+_PROBE_SIZE = (128, 128)
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A request for ImageNet weights: from `file`, or else by the backbone's name."""
+
+    file: Path | None = None
+
+
+def timm_model(name: str, pretrained: Pretrained | None, **arguments: Any) -> nn.Module:
+    """A cached backbone loads with no connection. One that cannot be had is an error, never a substitute."""
+    # Names come from checkpoints too, and timm would follow a `hf-hub:` or `local-dir:` prefix.
+    if not timm.is_model(name) or ":" in name:
+        raise SsdError(f"timm has no backbone named {name!r}; `timm.list_pretrained()` lists them")
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    logging.getLogger("timm").setLevel(logging.ERROR)
+    if pretrained is None:
+        return timm.create_model(name, **arguments)
+    try:
+        file = pretrained.file or _cached_weights(name)
+        overlay = {"file": str(file), "custom_load": False} if file else {}
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
+    except Exception as error:  # the hub's client, safetensors and torch each raise their own
+        reason = str(error).strip().partition("\n")[0][:160] or type(error).__name__
+        if pretrained.file:
+            raise SsdError(f"{pretrained.file} does not hold weights of {name}: {reason}") from error
+        raise SsdError(
+            f"cannot fetch the pretrained backbone {name} ({reason}). Download model.safetensors from "
+            f"https://huggingface.co/timm/{name} and pass model.backbone_file=FILE, or train from scratch "
+            "with model.pretrained=false"
+        ) from error
+
+
+def _cached_weights(name: str) -> str | None:
+    repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)
+    cached = try_to_load_from_cache(repository, "model.safetensors") if repository else None
+    return cached if isinstance(cached, str) else None
+
+
+class TimmBackbone(nn.Module):
+    """The feature maps of any timm model from stride `first_stride` to `last_stride`, as NCHW.
+
+    Layers up to `frozen_stride` are not trained, and their BatchNorms are folded away: they see the largest
+    maps, so this is most of the memory traffic of a step.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        pretrained: Pretrained | None,
+        input_size: tuple[int, int],
+        strides: range,
+        frozen_stride: int,
+    ) -> None:
+        super().__init__()
+        arguments: dict[str, Any] = {"features_only": True}
+        try:
+            layout: Any = timm_model(name, None, **arguments)
+        except (RuntimeError, AssertionError) as error:
+            raise SsdError(f"the backbone {name} gives no feature maps: {error}") from error
+        if layout.pretrained_cfg.get("fixed_input_size"):
+            arguments["img_size"] = input_size
+        last_at_stride = {stride: index for index, stride in enumerate(layout.feature_info.reduction())}
+        self.strides = [stride for stride in last_at_stride if stride in strides]
+        if not self.strides:
+            raise SsdError(
+                f"{name} has maps at strides {list(last_at_stride)}, none from {strides.start} to {strides[-1]}"
+            )
+        indices = [layout.feature_info.out_indices[last_at_stride[stride]] for stride in self.strides]
+        self.body: Any = timm_model(name, pretrained, out_indices=indices, **arguments)
+        self.channels: list[int] = self.body.feature_info.channels()
+        self.maps_are_nhwc = str(getattr(self.body, "output_fmt", "")).endswith("NHWC")
+        self._freeze(input_size, frozen_stride)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.body(images)
+        return [each.permute(0, 3, 1, 2) for each in maps] if self.maps_are_nhwc else list(maps)
+
+    def _freeze(self, input_size: tuple[int, int], frozen_stride: int) -> None:
+        """Watch one forward pass, which shows each layer's stride and which BatchNorm follows which convolution."""
+        calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+        hooks = [
+            layer.register_forward_hook(
+                lambda layer, inputs, output: calls.append((layer, inputs[0], output))
+            )
+            for layer in self.body.modules()
+            if isinstance(layer, nn.Conv2d | nn.BatchNorm2d | nn.LayerNorm)
+        ]
+        probe(self.body, input_size)
+        for hook in hooks:
+            hook.remove()
+        names = {layer: name for name, layer in self.body.named_modules()}
+        previous, previous_output = None, None
+        for layer, layer_input, output in calls:
+            if (
+                isinstance(layer, nn.Conv2d)
+                and 1 < output.shape[2] < input_size[0] // max(frozen_stride, 1)
+                or not frozen_stride
+            ):
+                break
+            if (
+                isinstance(layer, nn.BatchNorm2d)
+                and type(previous) is nn.Conv2d
+                and layer_input is previous_output
+            ):
+                self.body.set_submodule(names[layer], _fold(previous, layer))
+            layer.requires_grad_(False)
+            previous, previous_output = layer, output
+
+
+def _fold(conv: nn.Conv2d, norm: Any) -> nn.Module:
+    """Move `norm` into `conv`, and return what is left of it."""
+    conv.weight, conv.bias = fuse_conv_bn_weights(
+        conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+    )
+    conv.requires_grad_(False)
+    return norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity()
