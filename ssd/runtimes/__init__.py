@@ -1,0 +1,57 @@
+"""Running a checkpoint or an export. Each back end is imported only when a file needs it."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ssd.config.runtime import RuntimeSettings
+from ssd.errors import SsdError
+
+if TYPE_CHECKING:
+    from ssd.runtimes.base import Runtime
+
+# Suffix -> the runtime's name, and the module whose `load(path, settings, throughput)` opens such a file.
+FILE_TYPES = {
+    ".pt": ("torch", "ssd.runtimes.torch_runtime"),
+    ".pt2": ("torch", "ssd.runtimes.torch_program"),
+    ".xml": ("openvino", "ssd.runtimes.openvino_runtime"),
+    ".onnx": ("onnxruntime", "ssd.runtimes.onnx_runtime"),
+}
+
+
+def runtime_of(path: Path) -> str:
+    """The name of the runtime that reads this file."""
+    if not path.is_file():
+        raise SsdError(f"no such file: {path}")
+    if path.suffix not in FILE_TYPES:
+        raise SsdError(f"{path} is not a checkpoint or an export: expected {', '.join(FILE_TYPES)}")
+    return FILE_TYPES[path.suffix][0]
+
+
+def open_runtime(
+    path: Path,
+    runtime: str = "auto",
+    device: str = "auto",
+    precision: str = "fp32",
+    *,
+    throughput: bool = False,
+    **options: Any,
+) -> "Runtime":
+    """Load a model. `options` are the other fields of `RuntimeSettings`.
+
+    What is left unset is chosen for the latency of one image, or with `throughput` for many images.
+    """
+    chosen = {"runtime": runtime, "device": device, "precision": precision, **options}
+    try:
+        settings = msgspec.convert(chosen, RuntimeSettings, dec_hook=lambda _, value: Path(value))
+    except msgspec.ValidationError as error:
+        raise SsdError(f"invalid runtime setting: {error}") from error
+    native = runtime_of(path)
+    if runtime not in ("auto", native):
+        raise SsdError(f"{path} runs on {native}, not {runtime}: `ssd export` writes a file for each runtime")
+    opened: Runtime = import_module(FILE_TYPES[path.suffix][1]).load(path, settings, throughput)
+    if precision == "int8" and not opened.io.int8:
+        raise SsdError(f"{path} is not quantised: `ssd export` writes model_int8.xml")
+    return opened

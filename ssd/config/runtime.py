@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from ssd.spec import Record
+
+RuntimeName = Literal["auto", "torch", "openvino", "onnxruntime"]
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
+Size = Annotated[int, Meta(ge=1, le=4096)]
+
+
+class RuntimeSettings(Record, frozen=True, kw_only=True):
+    """How a model is run. A root config inherits these as top-level keys, and `tune` writes them."""
+
+    runtime: RuntimeName = "auto"  # auto follows the file's type
+    device: str = "auto"
+    precision: Precision = "fp32"  # auto is the fastest that is native to the device
+    threads: Size | None = None  # CPU threads in all
+    streams: Size | None = None  # batches in flight at once
+    batch_size: Size | None = None
+    cache_dir: Path | None = None  # where OpenVINO keeps compiled models
+
+    def runtime_options(self) -> dict[str, Any]:
+        """These settings without a subclass's own, as arguments for `open_runtime`."""
+        return {name: getattr(self, name) for name in RuntimeSettings.__struct_fields__}

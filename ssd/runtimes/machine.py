@@ -1,0 +1,7 @@
+"""What this process may use, found without torch."""
+
+import os
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,59 @@
+"""What a model takes and returns, read from its file."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from ssd.errors import SsdError
+from ssd.spec import ModelSpec, Record
+from ssd.tensors import ElementType, TensorSpec
+
+SPEC_KEY, IO_KEY = "ssd_spec", "ssd_io"
+OUTPUT_LAYOUTS = {"boxes": "NDC", "scores": "ND", "labels": "ND", "counts": "N"}
+RAW_OUTPUT_LAYOUTS = {"logits": "NAC", "deltas": "NAC"}
+
+Port = tuple[ElementType, tuple[int | None, ...]]
+
+
+class IoOptions(Record, frozen=True):
+    """The export options that change how a file is fed and read."""
+
+    bgr: bool = False
+    layout: Literal["NHWC", "NCHW"] = "NHWC"
+    raw: bool = False  # logits and deltas, with no decoding or NMS
+    int8: bool = False
+
+
+@dataclass(frozen=True)
+class Signature:
+    spec: ModelSpec
+    io: IoOptions
+    input: TensorSpec
+    outputs: tuple[TensorSpec, ...]
+
+
+def make_signature(
+    spec: ModelSpec, io: IoOptions, inputs: Iterable[Port], outputs: Iterable[Port]
+) -> Signature:
+    """Raises ValueError unless there are as many inputs and outputs as `io` implies."""
+    (image,) = inputs
+    layouts = RAW_OUTPUT_LAYOUTS if io.raw else OUTPUT_LAYOUTS
+    named = zip(layouts.items(), outputs, strict=True)
+    described = tuple(TensorSpec(name, *port, layout) for (name, layout), port in named)
+    return Signature(spec, io, TensorSpec("image", *image, io.layout), described)
+
+
+def read_signature(
+    path: Path, metadata: Mapping[str, str], inputs: Iterable[Port], outputs: Iterable[Port]
+) -> Signature:
+    if not metadata.get(SPEC_KEY):
+        raise SsdError(f"{path} holds no classes or settings, so `ssd export` did not write it")
+    spec = ModelSpec.from_json(metadata[SPEC_KEY], path)
+    try:
+        io = msgspec.json.decode(metadata.get(IO_KEY) or "{}", type=IoOptions)
+        return make_signature(spec, io, inputs, outputs)
+    except (msgspec.DecodeError, ValueError) as error:
+        raise SsdError(f"the inputs and outputs of {path} do not fit its settings: {error}") from error

@@ -1,0 +1,105 @@
+"""Checkpoints and `torch.export` programs, run by PyTorch on the CPU or CUDA."""
+
+import copy
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ssd import hardware
+from ssd.checkpoint import load_detector
+from ssd.config.runtime import RuntimeSettings
+from ssd.errors import SsdError
+from ssd.models.detector import Detector
+from ssd.models.inference import InferenceModel
+from ssd.runtimes.base import Runtime
+from ssd.runtimes.cuda_graphs import GraphedNetwork
+from ssd.runtimes.signature import IoOptions, Signature, make_signature
+from ssd.tensors import element_type
+
+_BATCH_SIZES = {"cpu": 8, "cuda": 32}
+
+
+class ModuleRuntime(Runtime):
+    """A module that maps `image` to the outputs of `signature`."""
+
+    name = "torch"
+
+    def __init__(
+        self,
+        module: Callable[[Tensor], Sequence[Tensor]],
+        signature: Signature,
+        device: torch.device,
+        precision: str,
+        batch_size: int | None,
+    ) -> None:
+        super().__init__(signature, batch_size or _BATCH_SIZES[device.type])
+        self._module, self._device = module, device
+        self.device, self.precision = str(device), precision
+        self._turn = threading.Lock()
+        if device.type == "cuda":
+            self.workers = 2  # one stacks and pins its batch while the other has the device
+        else:
+            self.threads = torch.get_num_threads()
+
+    def _execute(self, batch: np.ndarray) -> list[np.ndarray]:
+        images = torch.from_numpy(batch if batch.flags.writeable else batch.copy())
+        on_gpu = self._device.type == "cuda"
+        if on_gpu:
+            images = images.pin_memory()
+        with self._turn, torch.inference_mode(), hardware.autocast(self._device, self.precision):
+            # cuDNN would otherwise run float32 convolutions in TF32.
+            with torch.backends.cudnn.flags(enabled=True, benchmark=self.static, allow_tf32=False):
+                outputs = self._module(images.to(self._device, non_blocking=True))
+            on_host = [output.to("cpu", non_blocking=True) for output in outputs]
+            if on_gpu:
+                torch.cuda.current_stream(self._device).synchronize()
+        # Pinned memory is scarce, and the caller may keep its results for long.
+        return [output.numpy().copy() if on_gpu else output.numpy() for output in on_host]
+
+
+class TorchRuntime(ModuleRuntime):
+    """A copy of `detector` as it is now. The original is left alone, and later changes to it are not seen."""
+
+    def __init__(
+        self,
+        detector: Detector,
+        device: str | torch.device = "auto",
+        precision: str = "fp32",
+        batch_size: int | None = None,
+        cuda_graphs: bool = False,
+    ) -> None:
+        device = hardware.pick_device(str(device))
+        precision = hardware.pick_precision(precision, device)
+        network = copy.deepcopy(detector).eval().requires_grad_(False).to(device)
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv2d):  # cast once here, where autocast would in every call
+                layer.to(dtype=hardware.DTYPES[precision], memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if cuda_graphs and device.type == "cuda":
+            # The network alone: the amount of work in NMS depends on the scores.
+            network.forward = GraphedNetwork(network.forward)  # type: ignore[method-assign]
+            self.static = True
+        super().__init__(InferenceModel(network), _signature(detector), device, precision, batch_size)
+
+
+def load(path: Path, settings: RuntimeSettings, throughput: bool) -> TorchRuntime:
+    configure_torch(settings)
+    return TorchRuntime(
+        load_detector(path), settings.device, settings.precision, settings.batch_size, cuda_graphs=True
+    )
+
+
+def configure_torch(settings: RuntimeSettings) -> None:
+    if settings.streams not in (None, 1):
+        raise SsdError(f"torch runs one batch at a time, so streams={settings.streams} cannot be met")
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
+
+
+def _signature(detector: Detector) -> Signature:
+    uint8, float32, int64 = (element_type("numpy", name) for name in ("uint8", "float32", "int64"))
+    outputs = [(float32, (None, None, 4)), (float32, (None, None)), (int64, (None, None)), (int64, (None,))]
+    return make_signature(detector.spec, IoOptions(), [(uint8, (None, None, None, 3))], outputs)
