@@ -1,0 +1,17 @@
+defaults:
+  - data: default
+  - evaluation: default
+  - _self_
+
+weights: null  # a checkpoint or any exported file
+detections: null  # or a COCO results file
+annotations: null  # the COCO annotation file for `detections`; null uses data.root
+output_dir: null  # null makes a new folder under outputs/
+
+runtime: auto  # auto follows the type of the file
+device: auto
+precision: fp32  # bf16, fp16, or auto for the fastest that is native to the device
+threads: null  # null for these three follows the hardware; scripts/tune.py finds the best
+streams: null
+batch_size: null
+cache_dir: null  # where OpenVINO keeps compiled models

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+from ssd.config.data import DataSettings
+from ssd.config.evaluation import EvaluationSettings
+from ssd.config.runtime import RuntimeSettings
+
+
+class EvaluateConfig(RuntimeSettings, frozen=True, kw_only=True):
+    """Score a checkpoint, an exported model or a detections file, and analyse its errors.
+
+    python evaluate.py weights=checkpoints/best.pt data.root=DIR
+    python evaluate.py weights=export/model_int8.xml data.root=DIR data.split=test
+    python evaluate.py detections=results.json annotations=instances_val2017.json
+    torchrun --nproc-per-node=8 evaluate.py weights=checkpoints/best.pt data.root=DIR
+    """
+
+    weights: Path | None
+    detections: Path | None
+    annotations: Path | None
+    output_dir: Path | None
+    data: DataSettings
+    evaluation: EvaluationSettings
+
+    def __post_init__(self) -> None:
+        if (self.weights is None) == (self.detections is None):
+            raise ValueError("give either weights=FILE or detections=FILE")
+        if self.weights and self.annotations:
+            raise ValueError(
+                "annotations= goes with detections=; a model needs images, so give data.root=DIR"
+            )
+        if self.detections and (self.annotations is None) == (self.data.root is None):
+            raise ValueError("detections= needs either annotations=FILE or data.root=DIR")

@@ -1,0 +1,1 @@
+"""Running a model on files: finding them, tiling large ones, and writing what was found."""

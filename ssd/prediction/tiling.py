@@ -1,0 +1,58 @@
+"""Searching a large image in overlapping tiles, where small objects survive the model's resize."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from hotcoco.primitives import bbox_iou
+
+from ssd.evaluation.table import to_xywh
+from ssd.structures import Detections
+
+Window = tuple[int, int, int, int]  # left, top, right, bottom
+
+_EDGE = 0.01  # a box this near a tile's border, as a share of the tile, may be cut by it
+_COVERED = 0.5  # a cut box with this share of its area inside another is a piece of that one
+
+
+def windows(width: int, height: int, tile: int | None, overlap: float) -> list[Window]:
+    """The whole image, which holds the large objects, and then evenly spaced tiles if it exceeds one."""
+    whole = (0, 0, width, height)
+    if tile is None or max(width, height) <= tile:
+        return [whole]
+
+    def spans(length: int) -> list[tuple[int, int]]:
+        slack = max(0, length - tile)
+        starts = np.linspace(0, slack, math.ceil(slack / (tile * (1 - overlap))) + 1).round().astype(int)
+        return [(start, min(start + tile, length)) for start in starts.tolist()]
+
+    grid = itertools.product(spans(height), spans(width))
+    return [whole, *((left, top, right, bottom) for (top, bottom), (left, right) in grid)]
+
+
+def merge(views: Sequence[Window], found: Sequence[Detections], iou: float) -> Detections:
+    """One result from each window's own: class-wise NMS in which whole boxes outrank cut ones."""
+    if len(views) == 1:
+        return found[0]
+    frames = np.repeat(views, [len(each) for each in found], axis=0)
+    boxes = np.concatenate([each.boxes for each in found]) + np.tile(frames[:, :2], 2).astype(np.float32)
+    scores = np.concatenate([each.scores for each in found])
+    labels = np.concatenate([each.labels for each in found])
+    inset = (boxes - frames) * [1, 1, -1, -1] / np.tile(frames[:, 2:] - frames[:, :2], 2)
+    cut = ((inset < _EDGE) & (frames != views[0])).any(axis=1)
+
+    xywh = to_xywh(boxes.astype(np.float64))
+    order = np.lexsort((-scores, cut))
+    keep = np.zeros(len(order), bool)
+    for label in np.unique(labels):
+        rest = order[labels[order] == label]
+        while rest.size:
+            best, rest = rest[0], rest[1:]
+            keep[best] = True
+            # Against a crowd, COCO's overlap is the share of the other box that lies inside it.
+            overlap, inside = bbox_iou(xywh[rest], xywh[[best, best]], [False, True]).reshape(-1, 2).T
+            rest = rest[(overlap <= iou) & ~(cut[rest] & (inside > _COVERED))]
+    rows = np.flatnonzero(keep)
+    rows = rows[np.argsort(-scores[rows], kind="stable")]
+    return Detections(boxes[rows], scores[rows], labels[rows])
