@@ -1,0 +1,197 @@
+"""Pascal VOC folders: an .xml file per image, with or without `ImageSets`, one year or several."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import parse
+
+from ssd.config.data import DataSettings
+from ssd.data.images import IMAGE_SUFFIXES
+from ssd.data.records import Labelled, Readers, class_name, size_on_disk, split_from_images, stated_size
+from ssd.data.tree import ImageFinder, Tree, fold, read_entries, split_named, stem_of
+from ssd.errors import SsdError
+from ssd.structures import Problem, Split
+
+LOOKS_FOR = "an .xml file per image, with <annotation> at its top"
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_LIST_NAMES = ("train", "val", "valid", "validation", "test")  # the lists per class are not splits
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A folder of annotations, or those in it that a list names. A split is one or more parts."""
+
+    folder: Path
+    files: list[Path]
+    listing: Path | None = None
+    without: Path | None = None  # a list of ids to leave out
+
+
+def find(tree: Tree, settings: DataSettings) -> Readers:
+    given = settings.splits()
+    folders = _annotation_folders(tree, tree.root)
+    parts: dict[str, list[_Part]] = defaultdict(list)
+    for folder, files in folders.items():
+        lists = _image_sets(tree, folder)
+        for name, (listing, without) in lists.items():
+            parts[name].append(_Part(folder, files, listing, without))
+        if not lists:
+            parts[tree.split_of(folder) or "train"].append(_Part(folder, files))
+
+    for name, override in given.items():
+        source = override.annotations
+        if source and source.is_dir():
+            chosen = _annotation_folders(tree, source)
+            for others in parts.values():
+                others[:] = [part for part in others if part.folder not in chosen]
+            parts[name] = [_Part(folder, files) for folder, files in chosen.items()]
+        elif source and source.suffix.lower() == ".txt":
+            near = [folder for folder in folders if source.is_relative_to(folder.parent)] or list(folders)
+            parts[name] = [_Part(folder, folders[folder], source) for folder in near[:1]]
+            if name != "train":
+                parts["train"] = [
+                    _Part(p.folder, p.files, p.listing, p.without or source) for p in parts["train"]
+                ]
+    return {
+        name: partial(_read, tree, name, parts[name], given[name].images) for name in given if parts[name]
+    }
+
+
+def _annotation_folders(tree: Tree, top: Path) -> dict[Path, list[Path]]:
+    """Files by folder, where all that lie under one `Annotations` count as one folder."""
+    folders = defaultdict(list)
+    for file in tree.files(top, ".xml"):
+        folders[file.parent].append(file)
+    merged = defaultdict(list)
+    for folder, files in folders.items():
+        if any(map(_looks_like_voc, files)):
+            inside = [path for path in (folder, *folder.parents) if path.is_relative_to(top)]
+            owner = next((path for path in inside if fold(path.name) == "annotations"), folder)
+            by_split = split_named(folder.relative_to(owner)) and not _image_sets(tree, owner)
+            merged[folder if by_split else owner] += files
+    return merged
+
+
+def _looks_like_voc(file: Path) -> bool:
+    with file.open("rb") as stream:
+        head = stream.read(1024)
+    return b"<annotation>" in head or b"<annotation " in head
+
+
+def _image_sets(tree: Tree, folder: Path) -> dict[str, tuple[Path, Path | None]]:
+    """For each split, the list of its ids, and a list of ids to leave out of those."""
+    if folder == tree.root:
+        return {}
+    sets = tree.child(folder.parent, "ImageSets")
+    files = [*tree.files(sets, ".txt", 0), *tree.files(tree.child(sets, "Main"), ".txt", 0)]
+    lists = {fold(file.stem): file for file in files if file.stat().st_size}
+    found: dict[str, tuple[Path, Path | None]] = {
+        split_named(stem) or stem: (file, None) for stem, file in lists.items() if stem in _LIST_NAMES
+    }
+    if "train" not in found and "trainval" in lists:
+        found["train"] = lists["trainval"], found["val"][0] if "val" in found else None
+    return found
+
+
+def _read(tree: Tree, name: str, parts: list[_Part], images: Path | None) -> Split:
+    records: list[Labelled] = []
+    problems: list[Problem] = []
+    for part in parts:
+        records += _read_part(part, ImageFinder(tree, images or _image_home(tree, part.folder)), problems)
+    classes = sorted({name for record in records for name in record.names})
+    return split_from_images(name, records, {name: name for name in classes}, problems)
+
+
+def _image_home(tree: Tree, folder: Path) -> Path:
+    """The nearest folder with images: this one, its twin under `JPEGImages` or `images`, or one above."""
+    above = [path for path in folder.parents if path.is_relative_to(tree.root)]
+    twins = [
+        tree.child(path, name, *folder.relative_to(path).parts[1:])
+        for path in above
+        for name in ("JPEGImages", "images")
+    ]
+    return next((home for home in (folder, *twins, *above) if tree.holds(home, IMAGE_SUFFIXES)), tree.root)
+
+
+def _read_part(part: _Part, finder: ImageFinder, problems: list[Problem]) -> list[Labelled]:
+    start = len(str(part.folder)) + 1
+    files = {fold(_id(str(file)[start : -len(".xml")])): file for file in part.files}
+    left_out = _listed(part.without) if part.without else {}
+    keys = [key for key in (_listed(part.listing) if part.listing else files) if key not in left_out]
+
+    names, documents = [], []
+    for key in keys:
+        if key not in files:
+            detail = f"{key} is left out: it has no .xml file in {part.folder}"
+            problems.append(Problem("unreadable_annotation", str(part.listing), detail))
+            continue
+        try:
+            document = parse(files[key]).getroot()
+            if document is None or document.tag != "annotation":
+                raise ParseError("its top element is not <annotation>")
+        except (ParseError, DefusedXmlException, OSError, LookupError, ValueError) as error:
+            reason = "it declares XML entities" if isinstance(error, DefusedXmlException) else error
+            problems.append(
+                Problem("unreadable_annotation", str(files[key]), f"its image is left out: {reason}")
+            )
+            continue
+        documents.append((files[key], document))
+        names.append(_image_name(str(files[key])[start : -len(".xml")], document, finder))
+
+    paths, missing = finder.locate(names)
+    problems += missing
+    if not (part.listing or part.without) and finder.home != part.folder.parent:
+        unlabelled = sorted(set(finder.paths) - set(paths))
+        problems += [
+            Problem("unlabelled_image", path, "left out: no annotation names it") for path in unlabelled
+        ]
+    return [_labelled(path, *source, problems) for path, source in zip(paths, documents, strict=True)]
+
+
+def _id(name: str) -> str:
+    """A list's line or an annotation's name, without any image suffix."""
+    folders, slash, last = name.replace("\\", "/").rpartition("/")
+    return folders + slash + stem_of(last)
+
+
+def _listed(listing: Path) -> dict[str, None]:
+    return dict.fromkeys(fold(_id(line)) for line in read_entries(listing))
+
+
+def _image_name(stem: str, document: Element, finder: ImageFinder) -> str:
+    """The image named like its annotation file, since <filename> goes stale when both are renamed."""
+    stated = (document.findtext("filename") or "").strip().replace("\\", "/")
+    suffix = Path(stated).suffix if stated.lower().endswith(IMAGE_SUFFIXES) else ".jpg"
+    twin = stem if stem.lower().endswith(IMAGE_SUFFIXES) else stem + suffix
+    return stated if stated and not finder.matches(twin) else twin
+
+
+def _labelled(path: str, file: Path, document: Element, problems: list[Problem]) -> Labelled:
+    size = stated_size(_number(document, "size/width"), _number(document, "size/height"))
+    record = Labelled(path, size or size_on_disk(path))
+    for number, element in enumerate(document.findall("object"), start=1):  # direct children: no <part>
+        name = class_name(element.findtext("name") or "")
+        corners = [_number(element, f"bndbox/{corner}") for corner in _CORNERS]
+        if not name or None in corners:
+            fault = f"<{_CORNERS[corners.index(None)]}> is not a number" if name else "it has no <name>"
+            problems.append(
+                Problem("bad_record", path, f"object {number} of {file.name} is left out: {fault}")
+            )
+            continue
+        record.boxes.append([math.nan if corner is None else corner for corner in corners])
+        record.names.append(name)
+        record.difficult.append((element.findtext("difficult") or "").strip().lower() in ("1", "true"))
+    return record
+
+
+def _number(element: Element, path: str) -> float | None:
+    try:
+        return float(element.findtext(path) or "")
+    except ValueError:
+        return None
