@@ -42,3 +42,16 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     shared = torch.minimum(ax2, bx2).sub_(torch.maximum(ax1, bx1)).clamp_(min=0)
     shared *= torch.minimum(ay2, by2).sub_(torch.maximum(ay1, by1)).clamp_(min=0)
     return shared.div_(((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1)).sub_(shared))
+
+
+def generalized_iou(first: Tensor, second: Tensor) -> Tensor:
+    """Differentiable GIoU of matching rows. torchvision's picks rows by mask, which syncs with the host."""
+    ax1, ay1, ax2, ay2 = first.movedim(-1, 0).contiguous()
+    bx1, by1, bx2, by2 = second.movedim(-1, 0).contiguous()
+    width, height = ax2 - ax1 + bx2 - bx1, ay2 - ay1 + by2 - by1  # of both together
+    shared_width = torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)
+    shared_height = torch.minimum(ay2, by2) - torch.maximum(ay1, by1)
+    shared = shared_width.relu() * shared_height.relu()
+    union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared + 1e-7
+    hull = (width - shared_width) * (height - shared_height) + 1e-7
+    return shared / union + union / hull - 1

@@ -8,14 +8,16 @@ from typing import Any
 import torch
 
 from ssd.errors import SsdError
-from ssd.files import FORMAT_VERSION, check_format_version, write_bytes
+from ssd.files import FORMAT_VERSION, check_format_version, replacing
 from ssd.models import build_detector
 from ssd.models.detector import Detector
 from ssd.spec import ModelSpec
 
 
-def save_detector(path: Path, detector: Detector, training: dict[str, Any] | None = None) -> None:
-    """Write atomically. `training` is the state that a resumed run needs besides."""
+def save_detector(
+    path: Path, detector: Detector, training: dict[str, Any] | None = None, keep_as: Path | None = None
+) -> None:
+    """Write atomically. `training` is the state that a resumed run needs; the old file becomes `keep_as`."""
     checkpoint = {
         "format_version": FORMAT_VERSION,
         "spec": detector.spec.to_json(),
@@ -25,7 +27,10 @@ def save_detector(path: Path, detector: Detector, training: dict[str, Any] | Non
     # Through memory, since torch's own writer reports a full disk as an unexplained RuntimeError.
     buffer = io.BytesIO()
     torch.save(checkpoint, buffer)
-    write_bytes(path, buffer.getbuffer())
+    with replacing(path) as scratch:
+        scratch.write_bytes(buffer.getbuffer())
+        if keep_as and path.exists():
+            path.replace(keep_as)
 
 
 def load_detector(path: Path) -> Detector:

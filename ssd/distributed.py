@@ -76,6 +76,18 @@ def map_shards(function: Callable[[range], list[Value]], count: int) -> list[Val
     return [item for part in on_every_rank(lambda: function(shard) if shard else []) for item in part]
 
 
+def largest(*values: float) -> list[float]:
+    """The largest of each value over the ranks. It is cheap enough for every step, and never waits for a GPU."""
+    if world_size() == 1:
+        return list(values)
+    import torch
+    import torch.distributed as dist
+
+    shared = torch.tensor(values, dtype=torch.float64)
+    dist.all_reduce(shared, dist.ReduceOp.MAX)
+    return shared.tolist()
+
+
 def _gather(value: Any) -> list[Any]:
     if world_size() == 1:
         return [value]

@@ -1,6 +1,8 @@
 """Choosing torch's device and precision from the hardware."""
 
+import ctypes
 import os
+import platform
 from contextlib import AbstractContextManager
 
 import torch
@@ -37,3 +39,12 @@ def pick_precision(name: str, device: torch.device) -> str:
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
     # CUDA graphs cannot replay casts that autocast has cached.
     return torch.autocast(device.type, DTYPES[precision], enabled=precision != "fp32", cache_enabled=False)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's activations back to the kernel, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # mallopt's parameter numbers
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_max, 0)

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import get_type_hints
 
 import yaml
 
@@ -64,11 +65,15 @@ def _configs(command: str, words: list[str]) -> list[object]:
         values = read_settings(Path(words[at + 1]))
         del words[at : at + 2]
     overrides = [word for word in words if word not in ("--multirun", "-m")]
-    if positional := getattr(schema_of(command), "positional", None):
-        overrides = [
-            word if "=" in word and not Path(word).exists() else f"{positional}={word}" for word in overrides
-        ]
-    if len(overrides) == len(words):
+    sweeps = len(overrides) < len(words)
+    if key := getattr(schema_of(command), "positional", None):
+        bare = [word for word in overrides if "=" not in word or Path(word).exists()]
+        overrides = [word for word in overrides if word not in bare]
+        if bare:
+            values[key] = (
+                bare if len(bare) > 1 or get_type_hints(schema_of(command))[key] == list[Path] else bare[0]
+            )
+    if not sweeps:
         return [compose(command, overrides, values)]
     runs = sweep(command, overrides)
     if folder := getattr(compose(command, runs[0], values), "output_dir", None):
@@ -96,10 +101,17 @@ def _help(command: str) -> str:
     root = (CONFIG_DIR / f"{command}.yaml").read_text(encoding="utf-8")
     sections = [inspect.cleandoc(schema_of(command).__doc__), _FLAGS, "Settings, with their defaults:"]
     for entry in yaml.safe_load(root).get("defaults", []):
-        for group, choice in entry.items() if isinstance(entry, dict) else ():
-            sections.append(f"{group}:  # {group}={'|'.join(group_options(group))}")
-            if choice:
-                text = (CONFIG_DIR / group / f"{choice}.yaml").read_text(encoding="utf-8")
-                sections[-1] += "\n" + textwrap.indent(text.rstrip(), "  ")
+        if isinstance(entry, dict):
+            sections += [_group_help(*choice) for choice in entry.items()]
     own = [block for block in root.rstrip().split("\n\n") if not block.startswith("defaults:")]
     return "\n\n".join(sections + own)
+
+
+def _group_help(entry: str, choice: str | None) -> str:
+    group, at_top_level, _ = entry.partition("@_global_")
+    text = (CONFIG_DIR / group / f"{choice}.yaml").read_text(encoding="utf-8").rstrip() if choice else ""
+    if at_top_level:
+        return text
+    options = group_options(group)
+    choices = f"  # {group}={'|'.join(options)}" if len(options) > 1 else ""
+    return f"{group}:{choices}\n{textwrap.indent(text, '  ')}".rstrip()

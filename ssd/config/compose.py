@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from functools import reduce
 from importlib import import_module
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
@@ -52,6 +53,10 @@ def compose(command: str, overrides: Sequence[str] = (), values: Mapping[str, An
         else:
             words.append(override)
     tree = _compose_with_hydra(command, words, known)
+    if literal.get("resume"):
+        tree = _resumed(
+            Path(literal["resume"]).expanduser(), tree, [split_override(word)[0] for word in words]
+        )
     for key, value in literal.items():
         _assign(tree, key, value)
     try:
@@ -119,6 +124,17 @@ def _compose_with_hydra(command: str, words: list[str], known: Mapping[str, Any]
         reason = str(error).splitlines()[0]
         raise SsdError(f"cannot apply {' '.join(words)}: {reason}") from error
     return tree
+
+
+def _resumed(run: Path, tree: dict[str, Any], overridden: list[str]) -> dict[str, Any]:
+    """The run's saved settings, with what the command overrides on top, so that a change can be named."""
+    if not (run / "config.yaml").is_file():
+        raise SsdError(f"resume={run} is not a run's folder: it has no config.yaml")
+    saved = {**tree, **read_settings(run / "config.yaml")}
+    for key in overridden:
+        key = "name" if key == "experiment" else key
+        _assign(saved, key, reduce(lambda branch, part: branch.get(part, {}), key.split("."), tree))
+    return saved
 
 
 def _field_types(schema: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,7 +1,9 @@
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from ssd.spec import NmsSettings, Record, Side
+from msgspec import Meta
+
+from ssd.spec import Fraction, NmsSettings, Record, Side
 
 
 class ModelSettings(Record, frozen=True):
@@ -14,3 +16,14 @@ class ModelSettings(Record, frozen=True):
     input_size: tuple[Side, Side] | None
     preprocess: tuple[dict[str, Any], ...]
     nms: NmsSettings
+
+
+class LossSettings(Record, frozen=True):
+    matching: Literal["aligned", "best", "ties"]
+    positive_iou: Fraction
+    negative_iou: Fraction
+    negatives_per_positive: Annotated[int, Meta(ge=0)]
+    min_negatives: Annotated[int, Meta(ge=0)]
+    box: Literal["giou", "smooth_l1", "l1"]
+    box_weight: Annotated[float, Meta(ge=0)]
+    normalize: Literal["batch", "image"]

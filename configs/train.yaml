@@ -1,0 +1,68 @@
+defaults:
+  - data: default
+  - model: ssd
+  - evaluation: default
+  - _self_
+
+name: ssd  # the experiment; +experiment=NAME picks one from configs/experiment
+stages: [train, evaluate, export, benchmark, report]
+output_dir: null  # null makes a new folder under outputs/
+resume: null  # a run's folder, to carry on with that run
+weights: null  # a checkpoint to fine-tune; it decides the architecture
+seed: 0
+device: auto  # auto, cpu, cuda or cuda:N
+precision: auto  # fp32, bf16 or fp16; auto uses bf16 where it is native
+
+train:
+  epochs: null  # null follows the size of the data set
+  max_steps: null  # the schedule shrinks to fit whichever of these three limits comes first
+  max_minutes: null
+  target_ap: null  # stop at the first evaluation that reaches this
+  patience: 8  # stop after this many evaluations without a better AP
+  eval_every: null  # epochs; null spreads about a dozen evaluations over the run
+  batch_size: null  # images per step, over all ranks together; null follows the size of the data set
+  micro_batch_size: null  # the most images per forward pass on one rank; gradients accumulate over the rest
+  drop_last: false  # false fills an epoch's last batch with images from its start
+  background_images: true  # train on images with no boxes too
+  crowd_boxes: false  # train on crowd boxes as if they were objects
+  ema: true  # score and keep a running average of the weights
+  norm: local  # BatchNorm: local to each rank, sync (CUDA only) or frozen
+  workers: null  # loader processes per rank; null follows the hardware
+  cache_mb: 2048  # keep decoded training images in memory, if they all fit in this
+  checkpoint_minutes: 10
+  compile: false  # torch.compile, with CUDA graphs on a GPU
+  device_augment: false  # decode JPEGs and augment on the training device
+  tensorboard: false
+
+optimizer:
+  name: adamw  # adamw, adam or sgd
+  lr: 0.002
+  lr_batch: 8  # the batch size that lr is given for
+  lr_scaling: sqrt  # how lr follows the batch size: none, sqrt or linear
+  backbone_lr_factor: 0.25
+  momentum: 0.9
+  weight_decay: 0.05
+  decay_norms_and_biases: false
+  clip_norm: 10.0
+
+schedule:
+  warmup: 0.04
+  warmup_unit: run  # run (a share of it), epochs or steps
+  warmup_start: 0.1  # times lr
+  decay: linear  # linear, cosine, steps (a tenth at each milestone) or none
+  milestones: []  # epochs
+
+loss:
+  matching: aligned  # aligned (by the model's own predictions), or by overlap: best or ties
+  positive_iou: 0.5  # for best and ties; default boxes between the two thresholds are ignored
+  negative_iou: 0.5
+  negatives_per_positive: 3
+  min_negatives: 64  # per image, so that background images teach something
+  box: giou  # giou, smooth_l1 or l1
+  box_weight: 2.0
+  normalize: batch  # divide by the positives of the whole batch, or of each image
+
+augment:  # classes of ssd.data.transforms or torchvision.transforms.v2, with their arguments
+  - {name: RandomZoom, min_zoom: 0.7, max_zoom: 1.5}
+  - {name: RandomHorizontalFlip}
+  - {name: RandomPhotometricDistort, brightness: [0.75, 1.25], contrast: [0.75, 1.25], saturation: [0.7, 1.3], hue: [-0.02, 0.02], shuffle_channels: false}

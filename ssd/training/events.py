@@ -1,0 +1,96 @@
+"""What the loop tells the world. The loop knows nothing of bars, files or MLPerf."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ssd.errors import SsdError
+from ssd.files import FORMAT_VERSION, write_bytes
+from ssd.progress import progress
+
+log = logging.getLogger(__name__)
+
+Evaluation = dict[str, Any]  # a line of history.jsonl
+
+
+class Sink:
+    """Ignores every event. Sinks live on rank 0; epochs count from 1."""
+
+    def started(self, step: int, history: Sequence[Evaluation]) -> None:
+        """`step` is above 0 in a resumed run."""
+
+    def epoch_started(self, epoch: int) -> None: ...
+
+    def stepped(self, step: int, share_done: float, loss: float, lr_factor: float) -> None: ...
+
+    def epoch_finished(self, epoch: int) -> None: ...
+
+    def evaluation_started(self, epoch: int) -> None: ...
+
+    def evaluated(self, history: Sequence[Evaluation]) -> None:
+        """The new evaluation is the last."""
+
+    def finished(self, reached_target: bool) -> None:
+        """Training is over. An interrupted run does not get here."""
+
+
+class Console(Sink):
+    def started(self, step: int, history: Sequence[Evaluation]) -> None:
+        self.bar = progress(None, "training", total=1000)
+        self.bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+
+    def epoch_started(self, epoch: int) -> None:
+        self.bar.set_description(f"epoch {epoch}", refresh=False)
+
+    def stepped(self, step: int, share_done: float, loss: float, lr_factor: float) -> None:
+        self.bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+        self.bar.update(int(1000 * share_done) - self.bar.n)
+
+    def evaluated(self, history: Sequence[Evaluation]) -> None:
+        self.bar.clear()
+        line = "epoch {epoch:>3}  {seconds:6.0f} s  {images_per_s:6.1f} images/s  loss {loss:.3f}  AP {AP:.3f}  AP50 {AP50:.3f}"
+        log.info(line.format_map(history[-1]))
+
+    def finished(self, reached_target: bool) -> None:
+        self.bar.close()
+
+
+class History(Sink):
+    """Rewrites the file whole, so that after a resume it holds exactly what the checkpoint does."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def started(self, step: int, history: Sequence[Evaluation]) -> None:
+        self.evaluated(history)
+
+    def evaluated(self, history: Sequence[Evaluation]) -> None:
+        lines = [{**line, "format_version": FORMAT_VERSION} for line in history]
+        write_bytes(self.path, msgspec.json.Encoder().encode_lines(lines))
+
+
+class TensorBoard(Sink):
+    def __init__(self, folder: Path) -> None:
+        try:
+            from torch.utils.tensorboard import SummaryWriter
+        except ImportError as error:
+            raise SsdError("train.tensorboard=true needs TensorBoard: pip install tensorboard") from error
+        self.open = lambda step: SummaryWriter(str(folder), purge_step=step + 1)
+
+    def started(self, step: int, history: Sequence[Evaluation]) -> None:
+        self.writer = self.open(step)
+
+    def stepped(self, step: int, share_done: float, loss: float, lr_factor: float) -> None:
+        self.writer.add_scalar("train/loss", loss, step)
+        self.writer.add_scalar("train/lr_factor", lr_factor, step)
+
+    def evaluated(self, history: Sequence[Evaluation]) -> None:
+        for tag in ("val/AP", "val/AP50", "train/images_per_s"):
+            self.writer.add_scalar(tag, history[-1][tag.partition("/")[2]], history[-1]["step"])
+        self.writer.flush()
+
+    def finished(self, reached_target: bool) -> None:
+        self.writer.close()

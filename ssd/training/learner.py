@@ -1,0 +1,163 @@
+"""One optimiser step, on any device and number of ranks, with no host sync."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parallel import DistributedDataParallel
+
+from ssd.config.train import Recipe
+from ssd.data.device_augment import render_batch
+from ssd.data.loader import Batch
+from ssd.distributed import world_size
+from ssd.errors import SsdError
+from ssd.hardware import autocast, keep_freed_memory, pick_device, pick_precision
+from ssd.models.detector import Detector
+from ssd.models.loss import DetectionLoss, Loss
+from ssd.models.matching import Targets
+from ssd.preprocess.graph import Preprocess
+from ssd.training.cpu_kernels import use_fast_cpu_kernels
+from ssd.training.optimizer import build_optimizer
+
+_MAX_EMA_DECAY = 0.9998
+
+
+class Learner:
+    """Trains a private copy of `detector`, which itself receives the weights to score and keep."""
+
+    def __init__(self, detector: Detector, recipe: Recipe, batch_size: int) -> None:
+        self.recipe = recipe
+        self.device = pick_device(recipe.device)
+        self.precision = pick_precision(recipe.precision, self.device)
+        self.detector = detector.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        self.live = self._prepare(copy.deepcopy(detector))
+        self.preprocess = Preprocess(detector.spec).to(self.device)
+        self.criterion = DetectionLoss(detector, recipe.loss)
+        self.optimizer = build_optimizer(self.live, recipe.optimizer, batch_size)
+        self.scaler = torch.amp.GradScaler(self.device.type, init_scale=64, enabled=self.precision == "fp16")
+        self.network: nn.Module = self.live
+        if world_size() > 1:
+            self.network = DistributedDataParallel(
+                self.live, broadcast_buffers=False, gradient_as_bucket_view=True
+            )
+        if recipe.train.compile:
+            # A replayed CUDA graph reuses its gradient memory, which accumulation still needs.
+            graphs = self.device.type == "cuda" and recipe.train.micro_batch_size is None
+            self.network.compile(mode="reduce-overhead" if graphs else None)
+            self.criterion.compile()
+        self._parameters = [parameter for parameter in self.live.parameters() if parameter.requires_grad]
+        live, kept = self.live.state_dict(), detector.state_dict()
+        names = [name for name, tensor in kept.items() if tensor.is_floating_point()]
+        self._live_tensors, self._kept_tensors = (
+            [live[name] for name in names],
+            [kept[name] for name in names],
+        )
+
+    def seed(self, seed: int) -> None:
+        """For dropout. `torch.manual_seed` is too slow for every step, since it visits every back end."""
+        generators = (
+            torch.cuda.default_generators if self.device.type == "cuda" else [torch.default_generator]
+        )
+        generators[self.device.index or 0].manual_seed(seed)
+
+    def step(self, batches: Sequence[Batch], number: int, lr_factor: float) -> Tensor:
+        """Update from these micro-batches and return the loss: NaN, and no update, if anything overflowed."""
+        self.optimizer.zero_grad()
+        totals = torch.stack([self._backward(batch) for batch in batches]).sum(dim=0)
+        if world_size() > 1:
+            dist.all_reduce(totals)
+        weight = totals[1].clamp(min=1)
+        self.scaler.unscale_(self.optimizer)
+        divisor = weight / world_size()  # DDP has averaged the ranks' sums
+        norm = nn.utils.get_total_norm([each.grad for each in self._parameters if each.grad is not None])
+        if self.recipe.optimizer.clip_norm:
+            divisor = torch.maximum(divisor, norm / self.recipe.optimizer.clip_norm)
+        finite = (norm + totals[0]).isfinite()
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["base_lr"] * lr_factor
+        # A fused optimiser divides by `grad_scale` and skips on `found_inf` inside its kernel, as for GradScaler.
+        self.optimizer.grad_scale, self.optimizer.found_inf = divisor, (~finite).float()  # type: ignore[attr-defined]
+        self.optimizer.step()
+        self.scaler.update()
+        if self.recipe.train.ema:  # over about the last tenth of the steps so far
+            self._follow(1 - min((1 + number) / (10 + number), _MAX_EMA_DECAY))
+        return (totals[0] / weight).where(finite, torch.nan)
+
+    @torch.no_grad()
+    def publish(self) -> None:
+        """Bring `detector` up to date, with BatchNorm statistics averaged over the ranks."""
+        if not self.recipe.train.ema:
+            self._follow(1.0)
+        if world_size() > 1:
+            for name, buffer in (*self.live.named_buffers(), *self.detector.named_buffers()):
+                if name.endswith(("running_mean", "running_var")):
+                    total = buffer.double()
+                    dist.all_reduce(total)
+                    buffer.copy_(total / world_size())
+
+    def is_finite(self) -> bool:
+        return bool(nn.utils.get_total_norm(self._kept_tensors, float("inf")).isfinite())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._stateful().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._stateful().items():
+            if state[name]:  # the scaler has state only under fp16
+                part.load_state_dict(state[name])
+
+    def _stateful(self) -> dict[str, Any]:
+        return {"live": self.live, "optimizer": self.optimizer, "scaler": self.scaler}
+
+    def _backward(self, batch: Batch) -> Tensor:
+        """Returns (loss sum, weight)."""
+        if isinstance(batch.images, list):
+            batch = batch._replace(images=render_batch(batch.images, self.device))
+        images, boxes, labels = (
+            torch.as_tensor(part).to(self.device, non_blocking=True) for part in batch[:3]
+        )
+        holds_back = isinstance(self.network, DistributedDataParallel) and not batch.ends_step
+        with self.network.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
+            inputs = self.preprocess(images)
+            with autocast(self.device, self.precision):
+                logits, deltas = self.network(inputs)
+            loss: Loss = self.criterion(logits, deltas, Targets(boxes, labels))
+            total = loss.classes + loss.boxes
+            self.scaler.scale(total).backward()
+        return torch.stack([total.detach(), loss.weight])
+
+    def _follow(self, rate: float) -> None:
+        torch._foreach_lerp_(self._kept_tensors, self._live_tensors, rate)
+
+    def _prepare(self, live: Detector) -> Detector:
+        norm = self.recipe.train.norm
+        if self.device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+        else:
+            keep_freed_memory()
+            if not self.recipe.train.compile:
+                use_fast_cpu_kernels(live)
+        if norm == "sync" and world_size() > 1:
+            if self.device.type != "cuda":
+                raise SsdError("train.norm=sync needs CUDA; on CPU ranks use local or frozen")
+            from timm.layers import convert_sync_batchnorm  # torch's own drops timm's fused activations
+
+            live = convert_sync_batchnorm(live)
+        live.train()
+        for layer in live.modules():
+            if isinstance(layer, _BatchNorm):
+                if norm == "frozen" or (layer.weight is not None and not layer.weight.requires_grad):
+                    layer.eval()
+                elif not isinstance(layer, nn.SyncBatchNorm):
+                    layer.register_forward_pre_hook(_use_running_statistics_on_one_value)
+        return live
+
+
+def _use_running_statistics_on_one_value(layer: nn.Module, inputs: tuple[Tensor]) -> None:
+    """One image on a 1x1 map has no variance."""
+    layer.training = inputs[0].numel() > inputs[0].shape[1]

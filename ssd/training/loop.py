@@ -1,0 +1,223 @@
+"""The training loop."""
+
+import logging
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+
+from ssd import distributed
+from ssd.checkpoint import save_detector
+from ssd.config.train import Recipe
+from ssd.data.augmentation import Augmentation
+from ssd.data.device_augment import DeviceBatches, DeviceSamples
+from ssd.data.loader import Batch, Batches, BatchOrder, load_batches
+from ssd.data.samples import Samples
+from ssd.errors import SsdError
+from ssd.models.detector import Detector
+from ssd.runtimes.machine import usable_cores
+from ssd.structures import Split
+from ssd.training.events import Sink
+from ssd.training.faults import explained, stop_requests
+from ssd.training.learner import Learner
+from ssd.training.state import RunState
+from ssd.training.timetable import Timetable
+from ssd.training.validation import Validation
+
+log = logging.getLogger(__name__)
+
+_CUDA_READBACK_STEPS = 20  # reading a loss makes the host wait for the GPU
+_MAX_OVERFLOWS = {"fp16": 25, "bf16": 5, "fp32": 5}  # fp16 overflows while its loss scale settles
+_MIN_SECONDS_BETWEEN_SAVES = 10  # or tiny epochs would spend their time writing
+
+
+class Trainer:
+    def __init__(
+        self,
+        detector: Detector,
+        split: Split,
+        validate: Callable[[Learner], Validation],
+        recipe: Recipe,
+        folder: Path,
+        sinks: Sequence[Sink] = (),
+    ) -> None:
+        """`split` must have clean boxes. Checkpoints go in `folder`."""
+        self.split, self.validate, self.recipe, self.folder, self.sinks = (
+            split,
+            validate,
+            recipe,
+            folder,
+            sinks,
+        )
+        self.timetable = Timetable.for_images(len(split), recipe.train, recipe.schedule)
+        if self.timetable.batch_size < distributed.world_size():
+            raise SsdError(
+                f"train.batch_size is over all ranks, so it must be at least {distributed.world_size()}"
+            )
+        self.augmentation = Augmentation(recipe.augment, detector.spec)
+        self.learner = Learner(detector, recipe, self.timetable.batch_size)
+        self.state = RunState()
+        self._unread_losses: list[tuple[torch.Tensor, list[int], float]] = []
+
+    def restore(self, training: dict[str, Any]) -> None:
+        self.learner.load_state_dict(training["learner"])
+        self.state = RunState(**training["state"])
+
+    def fit(self, clock_start: float) -> None:
+        """Train to the end. `clock_start` is the `time.monotonic()` at which the data was first touched."""
+        self._clock_start = clock_start - self.state.seconds
+        self._saved_at = self.state.seconds
+        self._tell("started", self.state.step, self.state.history)
+        order = self._order()
+        on_gpu = self.learner.device.type == "cuda"
+        with explained(len(order.share()[0])), stop_requests() as stop:
+            with load_batches(self._dataset(), order, self._workers(), pin=on_gpu) as batches:
+                while not self.state.finished:
+                    self._step(batches)
+                    self._after_step(stop.is_set())
+        self._tell("finished", self._reached_target())
+
+    def _step(self, batches: Iterator[Batch]) -> None:
+        state, began = self.state, time.monotonic()
+        if state.step % self.timetable.steps_per_epoch == 0:
+            self._tell("epoch_started", self._epoch() + 1)
+        parts = [self._checked(next(batches))]
+        while not parts[-1].ends_step:
+            parts.append(self._checked(next(batches)))
+        self.learner.seed(hash((self.recipe.seed, state.step, distributed.rank())))
+        lr_factor = self.timetable.lr_factor(state.step, state.seconds)
+        loss = self.learner.step(parts, state.step, lr_factor)
+        state.step += 1
+        self._unread_losses.append((loss, [index for part in parts for index in part.indices], lr_factor))
+        if loss.is_cpu or state.step % _CUDA_READBACK_STEPS == 0:
+            self._read_losses()
+        state.training_seconds += time.monotonic() - began
+
+    def _after_step(self, asked_to_stop: bool) -> None:
+        state, timetable = self.state, self.timetable
+        # Ranks must take the same decisions, so they share one clock and any rank's signal.
+        stopping, state.seconds = distributed.largest(asked_to_stop, time.monotonic() - self._clock_start)
+        last = timetable.share_done(state.step, state.seconds) >= 1
+        ends_epoch = last or state.step % timetable.steps_per_epoch == 0
+        evaluates = last or timetable.evaluates_after(state.step)
+        wait = _MIN_SECONDS_BETWEEN_SAVES if ends_epoch else math.inf
+        overdue = state.seconds - self._saved_at >= min(wait, 60 * self.recipe.train.checkpoint_minutes)
+        if ends_epoch:
+            self._tell("epoch_finished", self._epoch())
+        if evaluates or overdue or stopping:
+            self._settle(last)
+            if evaluates:
+                self._evaluate(last)
+            if not state.overflows or state.finished:
+                distributed.on_first_rank(self._save)
+                self._saved_at = state.seconds
+        if stopping and not state.finished:
+            raise SsdError(
+                f"stopped by a signal after step {state.step}; carry on with resume={self.folder.parent}"
+            )
+
+    def _settle(self, last: bool) -> None:
+        """Wait for the device, and make sure that there are sound weights to score or save."""
+        began = time.monotonic()
+        self._read_losses()
+        self.state.training_seconds += time.monotonic() - began
+        self.learner.publish()
+        if not self.learner.is_finite() or (
+            last and self.state.overflows and self.learner.precision != "fp16"
+        ):
+            raise self._diverged()
+
+    def _evaluate(self, last: bool) -> None:
+        state, patience = self.state, self.recipe.train.patience
+        self._tell("evaluation_started", self._epoch())
+        ap, ap50, threshold = self.validate(self.learner)
+        self.learner.detector.spec = replace(self.learner.detector.spec, score_threshold=threshold)
+        (state.seconds,) = distributed.largest(time.monotonic() - self._clock_start)
+        state.add_evaluation(self._epoch(), self.timetable.batch_size, ap, ap50)
+        stale = state.evaluations_since_best()
+        if not stale:
+            distributed.on_first_rank(lambda: save_detector(self.folder / "best.pt", self.learner.detector))
+        self._tell("evaluated", state.history)
+        state.finished = last or self._reached_target()
+        if not state.finished and patience is not None and stale >= patience:
+            log.info("stopping early: no better AP in %d evaluations", stale)
+            state.finished = True
+
+    def _save(self) -> None:
+        training = {"learner": self.learner.state_dict(), "state": asdict(self.state)}
+        save_detector(
+            self.folder / "last.pt", self.learner.detector, training, keep_as=self.folder / "previous.pt"
+        )
+
+    def _read_losses(self) -> None:
+        unread, self._unread_losses = self._unread_losses, []
+        for step, (loss, self._last_images, lr_factor) in enumerate(
+            unread, self.state.step - len(unread) + 1
+        ):
+            self.state.add_loss(value := loss.item())
+            if self.state.overflows >= _MAX_OVERFLOWS[self.learner.precision]:
+                raise self._diverged(step)
+            self._tell("stepped", step, self.timetable.share_done(step, self.state.seconds), value, lr_factor)
+
+    def _diverged(self, step: int | None = None) -> SsdError:
+        names = ", ".join(self.split.path(index).name for index in self._last_images[:16])
+        return SsdError(
+            f"the loss is not finite at step {step or self.state.step}, on {names}. "
+            f"The checkpoints in {self.folder} are from before; try a lower optimizer.lr"
+        )
+
+    def _checked(self, batch: Batch) -> Batch:
+        unreadable = self.state.unreadable
+        for index, reason in batch.unreadable.items():
+            if index not in unreadable:
+                unreadable[index] = reason
+                log.warning("skipping unreadable training image %d: %s", len(unreadable), reason)
+        allowed = min(max(5, len(self.split) // 100), len(self.split) // 2)
+        if len(unreadable) > allowed or batch.images is None:
+            raise SsdError(
+                f"too many training images are unreadable, {len(unreadable)} so far: {unreadable[min(unreadable)]}"
+            )
+        return batch
+
+    def _dataset(self) -> Batches:
+        settings = self.recipe.train
+        if settings.device_augment:
+            return DeviceBatches(DeviceSamples(self.split, self.augmentation), few_shapes=settings.compile)
+        return Batches(Samples(self.split, self.augmentation, settings.cache_mb), few_shapes=settings.compile)
+
+    def _order(self) -> BatchOrder:
+        timetable = self.timetable
+        return BatchOrder(
+            images=len(self.split),
+            batch_size=timetable.batch_size,
+            micro_batch_size=self.recipe.train.micro_batch_size or timetable.batch_size,
+            steps_per_epoch=timetable.steps_per_epoch,
+            steps=range(self.state.step, timetable.total_steps),
+            seed=self.recipe.seed,
+            rank=distributed.rank(),
+            world_size=distributed.world_size(),
+        )
+
+    def _workers(self) -> int:
+        """On a CPU, workers would take cores from the far dearer network, unless there are many."""
+        if self.recipe.train.workers is not None:
+            return self.recipe.train.workers
+        cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        return min(max(cores - 1, 1), 16) if self.learner.device.type == "cuda" else cores // 8
+
+    def _epoch(self) -> int:
+        return math.ceil(self.state.step / self.timetable.steps_per_epoch)
+
+    def _reached_target(self) -> bool:
+        target = self.recipe.train.target_ap
+        return target is not None and any(line["AP"] >= target for line in self.state.history)
+
+    def _tell(self, event: str, *details: object) -> None:
+        for sink in self.sinks:
+            getattr(sink, event)(*details)

@@ -1,0 +1,124 @@
+"""A run's folder: one owner at a time, a record of finished stages, and no way to mix two runs."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from ssd.config.compose import flatten, read_settings
+from ssd.errors import SsdError
+from ssd.files import new_output_dir, read_result, write_bytes, write_result
+
+# These decide where, how fast and how far a run goes, not what it learns. Data is compared by its content.
+_MAY_CHANGE_ON_RESUME = (
+    *(
+        "stages",
+        "device",
+        "precision",
+        "data.root",
+        "model.backbone_file",
+        "evaluation",
+        "export",
+        "benchmark",
+    ),
+    *(
+        f"train.{key}"
+        for key in ("workers", "micro_batch_size", "checkpoint_minutes", "compile", "tensorboard")
+    ),
+)
+_LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = path / "checkpoints"
+        self._config, self._record = path / "config.yaml", path / "run.json"
+
+    @classmethod
+    def choose(cls, requested: Path | None, settings: Mapping[str, Any]) -> "RunFolder":
+        """A launcher that restarts a job repeats its command, so there an unfinished twin is carried on."""
+        if requested:
+            return cls(requested)
+        if "TORCHELASTIC_RUN_ID" in os.environ or int(os.environ.get("SLURM_RESTART_COUNT", 0)):
+            for config in sorted(Path("outputs").glob("train-*/config.yaml"), reverse=True):
+                run = cls(config.parent)
+                if not run.differences(settings) and run.remaining(settings["stages"]) and not run._in_use():
+                    return run
+        return cls(new_output_dir(None, "train"))
+
+    @contextmanager
+    def claim(self, settings: Mapping[str, Any], resuming: bool) -> Iterator[None]:
+        """Own the folder for the block. A used one accepts only `resume` or the very same settings."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not self._config.exists() and any(not each.name.startswith(".") for each in self.path.iterdir()):
+            raise SsdError(f"output_dir {self.path} is not an empty folder, and nothing is overwritten")
+        lock = FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout as error:
+            raise SsdError(f"another run is using {self.path}") from error
+        try:
+            if changes := self.differences(settings, _MAY_CHANGE_ON_RESUME if resuming else ()):
+                refusal = (
+                    "cannot resume with other settings"
+                    if resuming
+                    else "holds another run, and nothing is overwritten"
+                )
+                raise SsdError(f"{self.path} {refusal}: {'; '.join(changes[:5])}")
+            if not self._config.exists():
+                text = yaml.safe_dump(
+                    dict(settings), sort_keys=False, allow_unicode=True, default_flow_style=None
+                )
+                write_bytes(self._config, text.encode())
+            yield
+        except SsdError:
+            if not (self.checkpoints.exists() or self.finished()):
+                self._forget()
+            raise
+        finally:
+            lock.release()
+
+    def differences(self, settings: Mapping[str, Any], ignored: tuple[str, ...] = ()) -> list[str]:
+        if not self._config.exists():
+            return []
+        # Through YAML, so that both sides have lists where the config has tuples.
+        old, new = (
+            flatten(read_settings(self._config)),
+            flatten(yaml.safe_load(yaml.safe_dump(dict(settings)))),
+        )
+        prefixes = tuple(f"{key}." for key in ignored)
+        keys = [
+            key for key in old | new if old.get(key) != new.get(key) and not f"{key}.".startswith(prefixes)
+        ]
+        return [f"{key} was {old.get(key)}, now {new.get(key)}" for key in keys]
+
+    def latest_checkpoint(self) -> Path | None:
+        return next(
+            (path for name in ("last.pt", "previous.pt") if (path := self.checkpoints / name).exists()), None
+        )
+
+    def finished(self) -> list[str]:
+        return list(read_result(self._record)["finished_stages"]) if self._record.exists() else []
+
+    def remaining(self, stages: tuple[str, ...]) -> list[str]:
+        return [stage for stage in stages if stage not in self.finished()]
+
+    def finish(self, stage: str) -> None:
+        write_result(self._record, {"finished_stages": [*self.finished(), stage]})
+
+    def _in_use(self) -> bool:
+        try:
+            with FileLock(self.path / _LOCK, timeout=0):
+                return False
+        except Timeout:
+            return True
+
+    def _forget(self) -> None:
+        """A run that was refused before it learnt anything leaves the folder free for the corrected command."""
+        for name in ("config.yaml", "history.jsonl", "mlperf.log", "data_check.json", "split.json"):
+            (self.path / name).unlink(missing_ok=True)

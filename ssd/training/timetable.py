@@ -1,0 +1,67 @@
+"""How long a run is, when it is evaluated, and its learning rate at each step."""
+
+import math
+from dataclasses import dataclass
+
+from ssd.config.train import LoopSettings, ScheduleSettings
+
+_MIN_IMAGES_SEEN = 6000  # a small data set gets more epochs, to reach this
+_EPOCH_RANGE = (20, 200)
+_BATCH_RANGE = (8, 64)
+_EVALUATIONS = 12
+
+
+@dataclass(frozen=True)
+class Timetable:
+    batch_size: int
+    steps_per_epoch: int
+    total_steps: int
+    eval_every: int  # epochs
+    max_seconds: float
+    schedule: ScheduleSettings
+
+    @classmethod
+    def for_images(cls, images: int, settings: LoopSettings, schedule: ScheduleSettings) -> "Timetable":
+        """Nothing here depends on the number of ranks."""
+        batch_size = settings.batch_size or _clamp(2 ** int(math.log2(max(images / 250, 1))), *_BATCH_RANGE)
+        steps_per_epoch = (
+            max(images // batch_size, 1) if settings.drop_last else math.ceil(images / batch_size)
+        )
+        epochs = settings.epochs or _clamp(round(_MIN_IMAGES_SEEN / images), *_EPOCH_RANGE)
+        total_steps = min(epochs * steps_per_epoch, settings.max_steps or epochs * steps_per_epoch)
+        eval_every = settings.eval_every or max(round(total_steps / steps_per_epoch / _EVALUATIONS), 1)
+        max_seconds = 60 * (settings.max_minutes or math.inf)
+        return cls(batch_size, steps_per_epoch, total_steps, eval_every, max_seconds, schedule)
+
+    def share_done(self, step: int, seconds: float) -> float:
+        """From 0 to 1, by steps or by the clock, whichever is further on."""
+        return min(max(step / self.total_steps, seconds / self.max_seconds), 1.0)
+
+    def evaluates_after(self, step: int) -> bool:
+        return step % (self.eval_every * self.steps_per_epoch) == 0
+
+    def warmup_steps(self) -> int:
+        unit = {"run": self.total_steps, "epochs": self.steps_per_epoch, "steps": 1}[
+            self.schedule.warmup_unit
+        ]
+        return int(self.schedule.warmup * unit)
+
+    def lr_factor(self, step: int, seconds: float = 0.0) -> float:
+        """For the update that follows `step` finished ones."""
+        done = self.share_done(step, seconds)
+        position = max(step, seconds / self.max_seconds * self.total_steps)
+        factor = {
+            "linear": 1 - done,
+            "cosine": (1 + math.cos(math.pi * done)) / 2,
+            "steps": 0.1
+            ** sum(position >= epoch * self.steps_per_epoch for epoch in self.schedule.milestones),
+            "none": 1.0,
+        }[self.schedule.decay]
+        if position < self.warmup_steps():
+            start = self.schedule.warmup_start
+            factor *= start + (1 - start) * position / self.warmup_steps()
+        return factor
+
+
+def _clamp(value: int, low: int, high: int) -> int:
+    return max(low, min(value, high))
