@@ -10,12 +10,18 @@ from ssd.errors import SsdError
 from ssd.models import everyday
 from ssd.models.backbones import Pretrained
 from ssd.models.detector import Detector
+from ssd.models.references import mlperf_ssd, retinanet, torchvision_ssd
 from ssd.spec import ModelSpec
 from ssd.structures import Split
 
 # A builder takes the spec, its own `options` record (checked against the annotation) and a weights request.
 ARCHITECTURES: dict[str, Callable[[ModelSpec, Any, Pretrained | None], Detector]] = {
     "ssd": everyday.build,
+    "mlperf_ssd300": mlperf_ssd.build_ssd300,
+    "mlperf_ssd1200": mlperf_ssd.build_ssd1200,
+    "mlperf_retinanet": retinanet.build,
+    "ssd300_vgg16": torchvision_ssd.build_ssd300,
+    "ssdlite320": torchvision_ssd.build_ssdlite,
 }
 
 

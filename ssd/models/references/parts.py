@@ -1,0 +1,60 @@
+"""What the reference builders share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torchvision.models.detection.image_list import ImageList
+
+from ssd.errors import SsdError
+from ssd.models.detector import Grid
+from ssd.models.heads import MultiboxHead
+from ssd.spec import ModelSpec
+
+SSD_BOX_WEIGHTS = (10.0, 5.0)
+# The SSD paper's default boxes for COCO. The last scale only sizes the last level's larger square.
+SSD_RATIOS = [[2], [2, 3], [2, 3], [2, 3], [2], [2]]
+SSD_SCALES = [0.07, 0.15, 0.33, 0.51, 0.69, 0.87, 1.05]
+
+
+class AsList(nn.Module):
+    """torchvision's feature extractors name their maps; heads here take them in order."""
+
+    def forward(self, features: Mapping[str, Tensor]) -> list[Tensor]:
+        return list(features.values())
+
+
+def ssd300_steps(spec: ModelSpec) -> list[int] | None:
+    """Pixels between box centres. They fit only the published size; at any other, each grid spans the image."""
+    return [8, 16, 32, 64, 100, 300] if spec.input_size == (300, 300) else None
+
+
+def require_side(spec: ModelSpec, least: int) -> None:
+    """Unpadded 3x3 convolutions in the last levels need a map of at least that size."""
+    if min(spec.input_size) < least:
+        raise SsdError(f"{spec.architecture} needs a model.input_size of at least {least} pixels each way")
+
+
+def generate_anchors(generator: nn.Module, grids: list[Grid], input_size: tuple[int, int]) -> list[Tensor]:
+    """Each level's boxes from one of torchvision's generators, which read only their inputs' shapes."""
+    image = ImageList(torch.empty(0, 3, *input_size), [input_size])
+    (anchors,) = generator(image, [torch.empty(0, 0, *grid) for grid in grids])
+    shapes = generator.num_anchors_per_location()  # type: ignore[operator]
+    sizes = [rows * columns * count for (rows, columns), count in zip(grids, shapes, strict=True)]
+    return list(anchors.split(sizes))
+
+
+@torch.no_grad()
+def xavier_head(channels: Sequence[int], shapes: Sequence[int], columns: int, stride: int = 1) -> MultiboxHead:
+    """Initialised as the references' separate box and class convolutions are: Xavier's range follows each one's size."""
+    head = MultiboxHead(channels, shapes, columns, stride)
+    for name, parameter in head.named_parameters():
+        if name.endswith("weight"):
+            for part in parameter.unflatten(0, (-1, head.fields)).split([4, columns], dim=1):
+                part.copy_(nn.init.xavier_uniform_(torch.empty_like(part.flatten(0, 1))).view_as(part))
+    return head
+
+
+def by_anchor(levels: Iterable[Tensor], fields: int) -> Tensor:
+    """N x (shapes * fields) x H x W maps to N x A x fields. In channels-last memory only the join copies."""
+    return torch.cat([level.permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, fields)) for level in levels], 1)
