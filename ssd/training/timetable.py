@@ -13,6 +13,7 @@ _EVALUATIONS = 12
 
 @dataclass(frozen=True)
 class Timetable:
+    images: int
     batch_size: int
     steps_per_epoch: int
     total_steps: int
@@ -24,14 +25,12 @@ class Timetable:
     def for_images(cls, images: int, settings: LoopSettings, schedule: ScheduleSettings) -> "Timetable":
         """Nothing here depends on the number of ranks."""
         batch_size = settings.batch_size or _clamp(2 ** int(math.log2(max(images / 250, 1))), *_BATCH_RANGE)
-        steps_per_epoch = (
-            max(images // batch_size, 1) if settings.drop_last else math.ceil(images / batch_size)
-        )
+        steps_per_epoch = max(images // batch_size, 1) if settings.drop_last else math.ceil(images / batch_size)
         epochs = settings.epochs or _clamp(round(_MIN_IMAGES_SEEN / images), *_EPOCH_RANGE)
         total_steps = min(epochs * steps_per_epoch, settings.max_steps or epochs * steps_per_epoch)
         eval_every = settings.eval_every or max(round(total_steps / steps_per_epoch / _EVALUATIONS), 1)
         max_seconds = 60 * (settings.max_minutes or math.inf)
-        return cls(batch_size, steps_per_epoch, total_steps, eval_every, max_seconds, schedule)
+        return cls(images, batch_size, steps_per_epoch, total_steps, eval_every, max_seconds, schedule)
 
     def share_done(self, step: int, seconds: float) -> float:
         """From 0 to 1, by steps or by the clock, whichever is further on."""
@@ -41,20 +40,18 @@ class Timetable:
         return step % (self.eval_every * self.steps_per_epoch) == 0
 
     def warmup_steps(self) -> int:
-        unit = {"run": self.total_steps, "epochs": self.steps_per_epoch, "steps": 1}[
-            self.schedule.warmup_unit
-        ]
+        unit = {"run": self.total_steps, "epochs": self.images / self.batch_size, "steps": 1}[self.schedule.warmup_unit]
         return int(self.schedule.warmup * unit)
 
     def lr_factor(self, step: int, seconds: float = 0.0) -> float:
         """For the update that follows `step` finished ones."""
         done = self.share_done(step, seconds)
         position = max(step, seconds / self.max_seconds * self.total_steps)
+        whole_epochs = position - position % self.steps_per_epoch  # torchvision's cosine moves once an epoch
         factor = {
             "linear": 1 - done,
-            "cosine": (1 + math.cos(math.pi * done)) / 2,
-            "steps": 0.1
-            ** sum(position >= epoch * self.steps_per_epoch for epoch in self.schedule.milestones),
+            "cosine": (1 + math.cos(math.pi * whole_epochs / self.total_steps)) / 2,
+            "steps": 0.1 ** sum(position >= epoch * self.steps_per_epoch for epoch in self.schedule.milestones),
             "none": 1.0,
         }[self.schedule.decay]
         if position < self.warmup_steps():

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torchvision.models.detection.anchor_utils import DefaultBoxGenerator
 
 from ssd.boxes import centres_and_sizes, corners
 from ssd.errors import SsdError
@@ -62,7 +61,7 @@ def _build(
     extra_strides: Sequence[int],
     head_stride: int,
 ) -> Detector:
-    generator = DefaultBoxGenerator(parts.SSD_RATIOS, scales=parts.SSD_SCALES, steps=parts.ssd300_steps(spec))
+    generator = parts.ssd_box_generator(spec)
 
     def place_anchors(grids: list[Grid]) -> list[Tensor]:
         strided = [(-(-rows // head_stride), -(-columns // head_stride)) for rows, columns in grids]

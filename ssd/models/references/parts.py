@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
+from torchvision.models.detection.anchor_utils import DefaultBoxGenerator
 from torchvision.models.detection.image_list import ImageList
 
 from ssd.errors import SsdError
@@ -12,9 +13,6 @@ from ssd.models.heads import MultiboxHead
 from ssd.spec import ModelSpec
 
 SSD_BOX_WEIGHTS = (10.0, 5.0)
-# The SSD paper's default boxes for COCO. The last scale only sizes the last level's larger square.
-SSD_RATIOS = [[2], [2, 3], [2, 3], [2, 3], [2], [2]]
-SSD_SCALES = [0.07, 0.15, 0.33, 0.51, 0.69, 0.87, 1.05]
 
 
 class AsList(nn.Module):
@@ -24,9 +22,13 @@ class AsList(nn.Module):
         return list(features.values())
 
 
-def ssd300_steps(spec: ModelSpec) -> list[int] | None:
-    """Pixels between box centres. They fit only the published size; at any other, each grid spans the image."""
-    return [8, 16, 32, 64, 100, 300] if spec.input_size == (300, 300) else None
+def ssd_box_generator(spec: ModelSpec) -> DefaultBoxGenerator:
+    """The SSD paper's boxes for COCO. Its steps fit only 300 pixels; at any other size each grid spans the image."""
+    return DefaultBoxGenerator(
+        aspect_ratios=[[2], [2, 3], [2, 3], [2, 3], [2], [2]],
+        scales=[0.07, 0.15, 0.33, 0.51, 0.69, 0.87, 1.05],
+        steps=[8, 16, 32, 64, 100, 300] if spec.input_size == (300, 300) else None,
+    )
 
 
 def require_side(spec: ModelSpec, least: int) -> None:
@@ -46,7 +48,7 @@ def generate_anchors(generator: nn.Module, grids: list[Grid], input_size: tuple[
 
 @torch.no_grad()
 def xavier_head(channels: Sequence[int], shapes: Sequence[int], columns: int, stride: int = 1) -> MultiboxHead:
-    """Initialised as the references' separate box and class convolutions are: Xavier's range follows each one's size."""
+    """Boxes and classes each get the Xavier range that they have in the references, as two convolutions."""
     head = MultiboxHead(channels, shapes, columns, stride)
     for name, parameter in head.named_parameters():
         if name.endswith("weight"):

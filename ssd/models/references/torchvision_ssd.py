@@ -39,7 +39,7 @@ def build_ssd300(spec: ModelSpec, options: Vgg16Options, pretrained: Pretrained 
     parts.require_side(spec, 268)
     features = _vgg16_features(spec, options.backbone, pretrained)
     features[: _VGG_STAGE_ENDS[options.frozen_stages]].requires_grad_(False)
-    generator = DefaultBoxGenerator(parts.SSD_RATIOS, scales=parts.SSD_SCALES, steps=parts.ssd300_steps(spec))
+    generator = box_generator(spec)
     head = parts.xavier_head(_VGG_CHANNELS, generator.num_anchors_per_location(), len(spec.classes) + 1)
     for name, parameter in head.named_parameters():
         if name.endswith("bias"):
@@ -58,10 +58,16 @@ def build_ssdlite(spec: ModelSpec, options: SsdLiteOptions, pretrained: Pretrain
         for layer in features.modules():
             if isinstance(layer, nn.Conv2d):
                 nn.init.normal_(layer.weight, std=0.03)
-    generator = DefaultBoxGenerator([[2, 3]] * 6, min_ratio=0.2, max_ratio=0.95)
+    generator = box_generator(spec)
     channels = [features[_MOBILENET_C4].block[0].out_channels, features[-1].out_channels, 512, 256, 256, 128]
     head = SeparableHead(channels, generator.num_anchors_per_location(), len(spec.classes) + 1, norm)
     return _detector(spec, SSDLiteFeatureExtractorMobileNet(features, _MOBILENET_C4, norm), head, generator)
+
+
+def box_generator(spec: ModelSpec) -> DefaultBoxGenerator:
+    if spec.architecture == "ssdlite320":
+        return DefaultBoxGenerator([[2, 3]] * 6, min_ratio=0.2, max_ratio=0.95)
+    return parts.ssd_box_generator(spec)
 
 
 class SeparableHead(SSDLiteHead):
