@@ -2,7 +2,7 @@
 
 import logging
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from ssd.data.dataset import Dataset, open_dataset
 from ssd.files import plain
 from ssd.training.events import Console, History
 from ssd.training.loop import Trainer
+from ssd.training.mlperf_log import MlperfLog, Submission
 from ssd.training.run_folder import RunFolder
 from ssd.training.start import initial_detector, trainable
 from ssd.training.validation import validate
@@ -39,15 +40,18 @@ def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start
     split, val = trainable(dataset.split("train"), config.train), dataset.split("val")
     detector = initial_detector(config.model, split, config.weights, config.seed)
     log.info("%s %s", detector.spec.input_size, detector.spec.options)
+    submission = Submission.of(config, _settings(config), dataset, len(split))
+    mlperf_log = MlperfLog(folder.path / "mlperf.log", submission, clock_start)
     trainer = Trainer(
         detector,
         split,
         partial(validate, split=val, settings=config.evaluation),
         config,
         folder.checkpoints,
-        [Console(), History(folder.path / "history.jsonl")],
+        [Console(), History(folder.path / "history.jsonl"), mlperf_log],
     )
-    trainer.fit(clock_start)
+    with closing(mlperf_log):
+        trainer.fit(clock_start)
 
 
 def _settings(config: TrainConfig) -> dict[str, Any]:

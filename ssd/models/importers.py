@@ -4,13 +4,11 @@ import copy
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from typing import Any
 
 import torch
 from msgspec import structs
 from torch import Tensor, nn
-from torchvision.models.detection import SSD300_VGG16_Weights
 from torchvision.models.detection.ssd import SSD, SSDHead
 
 from ssd.config.model import ModelSettings
@@ -19,6 +17,7 @@ from ssd.models import build_detector, make_spec
 from ssd.models.detector import Detector
 from ssd.models.heads import MultiboxHead
 from ssd.models.references.torchvision_ssd import box_generator
+from ssd.published.datasets import coco_classes, coco_classes_by_id, open_images_classes
 
 log = logging.getLogger(__name__)
 
@@ -112,11 +111,8 @@ def _class_names(count: int, given: Sequence[str] | None) -> Sequence[str]:
             raise SsdError(f"these weights need {count} distinct class names, and {len(set(given))} were given")
         return given
     # torchvision has a column for every COCO id. The unused ones are part of its softmax, so they stay.
-    by_id = SSD300_VGG16_Weights.COCO_V1.meta["categories"]
-    columns = [f"unused-{number}" if not number or name == "N/A" else name for number, name in enumerate(by_id)]
-    coco = [name for name in columns if not name.startswith("unused-")]
-    open_images = resources.files("ssd.models.references").joinpath("openimages_classes.txt").read_text("utf-8")
-    for names in (coco, columns[1:], columns, open_images.splitlines()):
+    by_id = coco_classes_by_id()
+    for names in (coco_classes(), by_id[1:], by_id, open_images_classes()):
         if len(names) == count:
             log.info("%d classes, taken to be %s, ...; classes=[a,b] names others", count, ", ".join(names[:3]))
             return names

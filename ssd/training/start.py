@@ -45,6 +45,8 @@ def initial_detector(settings: ModelSettings, split: Split, weights: Path | None
         source = load_detector(weights)
         detector = build_detector(make_spec(_inherit(settings, source.spec), split.classes, split))
         log.info("%s: %s", weights, carry_over(source, detector))
+    if detector.spec.architecture == "mlperf_ssd1200":
+        raise SsdError("mlperf_ssd1200 is for inference only; its trainable sibling is +experiment=mlperf_ssd300")
     detector.spec = replace(detector.spec, trained=True)
     return detector
 

@@ -1,0 +1,97 @@
+"""`ssd reproduce`."""
+
+import logging
+import shutil
+from pathlib import Path
+
+from msgspec import structs
+
+from ssd import distributed
+from ssd.cli import train
+from ssd.cli.evaluate import evaluate_stage
+from ssd.config.reproduce import ReproduceConfig
+from ssd.config.train import TrainConfig
+from ssd.data.dataset import open_dataset
+from ssd.errors import SsdError
+from ssd.files import new_output_dir, plain, write_result
+from ssd.published import verdict
+from ssd.published.recipes import departures
+from ssd.published.results import REFERENCES, SSD, Benchmark, benchmark_of
+from ssd.published.verdict import Reproduction, Run
+from ssd.runtimes import open_runtime
+from ssd.training.mlperf_log import read_events
+
+log = logging.getLogger(__name__)
+
+
+def run(config: ReproduceConfig) -> Reproduction:
+    """A failure on the official data and recipe is an error, raised once `reproduction.json` is written."""
+    with distributed.session():
+        if config.resume and not config.resume.is_dir():
+            raise SsdError(f"resume {config.resume} is not a folder")
+        folder = distributed.on_first_rank(lambda: config.resume or new_output_dir(config.output_dir, "reproduce"))
+        result = _score(config.weights, config, folder) if config.weights else _train(config, folder)
+        distributed.on_first_rank(lambda: _record(result, folder))
+    if result.verdict == "fail":
+        raise SsdError(f"{result.model} does not reproduce its published result: {'; '.join(result.reasons)}")
+    return result
+
+
+def _score(weights: Path, config: ReproduceConfig, folder: Path) -> Reproduction:
+    model = open_runtime(weights, device=config.device).spec.architecture
+    dataset = open_dataset(config.data)
+    settings = structs.replace(config.evaluation, engine="pycocotools", max_detections=100, analysis=False)
+    measured = evaluate_stage(weights, dataset, settings, folder, config.device).coco["AP"] or 0.0
+    if reference := REFERENCES.get(model):
+        return verdict.judge_weights(
+            model, reference.weights, measured, reference.data.departures(dataset.split("val"))
+        )
+    return verdict.judge_weights(model, None, measured, [f"model={model} has no published result"])
+
+
+def _train(config: ReproduceConfig, folder: Path) -> Reproduction:
+    shared = {name: getattr(config, name) for name in TrainConfig.__struct_fields__}
+    logs = {}
+    for seed in config.seeds:  # a finished run is kept as it is, and an unfinished one carries on
+        if distributed.rank() == 0:
+            log.info("seed %d", seed)
+        own = {"seed": seed, "output_dir": folder / f"seed-{seed}", "resume": None}
+        logs[seed] = train.run(TrainConfig(**(shared | own))) / "mlperf.log"
+    return distributed.on_first_rank(lambda: _judge(config, logs, folder))
+
+
+def _judge(config: ReproduceConfig, logs: dict[int, Path], folder: Path) -> Reproduction:
+    model, dataset = config.model.architecture, open_dataset(config.data)
+    benchmark, converges = benchmark_of(model), None
+    if benchmark and len(logs) > 2:
+        for stale in folder.glob("result_*.txt"):
+            stale.unlink()
+        for seed, path in logs.items():
+            shutil.copyfile(path, folder / f"result_{seed}.txt")
+        converges = verdict.converges_like_reference(folder, benchmark)
+    return verdict.judge_runs(
+        model,
+        REFERENCES[model].training if model in REFERENCES else None,
+        [_read_run(seed, path, benchmark or SSD) for seed, path in logs.items()],
+        config.train.target_ap,
+        departures(plain(config), [dataset.split("train"), dataset.split("val")]),
+        benchmark,
+        converges,
+    )
+
+
+def _read_run(seed: int, path: Path, benchmark: Benchmark) -> Run:
+    last = {event["key"]: event for event in read_events(path)}
+    return Run(
+        seed=seed,
+        AP=last["eval_accuracy"]["value"],
+        epochs=last["eval_accuracy"]["metadata"]["epoch_num"],
+        seconds=(last["run_stop"]["time_ms"] - last["run_start"]["time_ms"]) / 1000,
+        reached_target=last["run_stop"]["metadata"]["status"] == "success",
+        compliant=verdict.is_compliant(path, benchmark),
+    )
+
+
+def _record(result: Reproduction, folder: Path) -> None:
+    write_result(folder / "reproduction.json", result)
+    log.info("%s\nwrote %s", verdict.summary(result), folder / "reproduction.json")

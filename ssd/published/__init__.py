@@ -1,0 +1,1 @@
+"""What others have published: official data sets, results and MLPerf's rules, as data."""
