@@ -17,22 +17,18 @@ def align(split: Split, classes: Sequence[str]) -> Split:
 
     Objects of any other class keep their boxes under later labels, so they count as misses, and are reported.
     """
-    counts = dict(zip(split.classes, np.bincount(split.labels, minlength=len(split.classes)), strict=True))
+    counts = boxes_per_class(split)
     unknown = [name for name, count in counts.items() if count and name not in classes]
     names = (*classes, *unknown)
     label_of = {name: label for label, name in enumerate(names)}
     relabel = np.array([label_of.get(name, -1) for name in split.classes], dtype=np.int64)
 
     reports = [
-        Problem(
-            "unknown_class", split.name, f"{name!r} ({counts[name]} boxes) is not a class that was trained"
-        )
+        Problem("unknown_class", split.name, f"{name!r} ({counts[name]} boxes) is not a class that was trained")
         for name in unknown
     ]
     if any(report not in split.problems for report in reports):
-        log.warning(
-            "%s has classes that were not trained, and they score 0: %s", split.name, ", ".join(unknown)
-        )
+        log.warning("%s has classes that were not trained, and they score 0: %s", split.name, ", ".join(unknown))
     return replace(
         split,
         classes=names,
@@ -40,6 +36,11 @@ def align(split: Split, classes: Sequence[str]) -> Split:
         labels=relabel[split.labels],
         problems=(*(problem for problem in split.problems if problem.kind != "unknown_class"), *reports),
     )
+
+
+def boxes_per_class(split: Split) -> dict[str, int]:
+    counts = np.bincount(split.labels, minlength=len(split.classes))
+    return dict(zip(split.classes, counts.tolist(), strict=True))
 
 
 def _category_ids(split: Split, names: Sequence[str]) -> tuple[int | str, ...]:

@@ -15,9 +15,7 @@ from ssd.errors import SsdError
 from ssd.structures import Problem, Split
 
 Id = int | str
-Locate = Callable[
-    [Sequence[str]], tuple[list[str], list[Problem]]
-]  # file names -> paths, and those not found
+Locate = Callable[[Sequence[str]], tuple[list[str], list[Problem]]]  # file names -> paths, and those not found
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -52,9 +50,7 @@ def read_coco(annotation_file: Path, locate: Locate | None = None) -> Split:
     document = _decode(annotation_file)
     images = _distinct_images(document.images, annotation_file)
     names = [image.file_name or str(image.id) for image in images]
-    paths, problems = (
-        locate(names) if locate else ([f"{annotation_file.parent}/{name}" for name in names], [])
-    )
+    paths, problems = locate(names) if locate else ([f"{annotation_file.parent}/{name}" for name in names], [])
     sizes = [
         stated_size(image.width, image.height) or (size_on_disk(path) if locate else (0, 0))
         for image, path in zip(images, paths, strict=True)
@@ -141,14 +137,10 @@ def _classes(document: _Document, source: Path, problems: list[Problem]) -> dict
     for category in categories:
         name = class_name(category.id if category.name is None else category.name)
         if names.setdefault(category.id, name) != name:
-            raise SsdError(
-                f"{source} gives category id {category.id} to both {names[category.id]} and {name}"
-            )
+            raise SsdError(f"{source} gives category id {category.id} to both {names[category.id]} and {name}")
         if classes.setdefault(name, category.id) != category.id:
             classes[renamed := f"{name} ({category.id})"] = category.id
-            problems.append(
-                Problem("repeated_class", str(source), f"a second {name!r} is called {renamed!r}")
-            )
+            problems.append(Problem("repeated_class", str(source), f"a second {name!r} is called {renamed!r}"))
     return classes
 
 

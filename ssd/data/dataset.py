@@ -1,6 +1,7 @@
 """From `data.root` to splits that share one list of classes."""
 
 import logging
+import os
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
@@ -74,27 +75,34 @@ class Dataset:
 
 def open_dataset(settings: DataSettings) -> Dataset:
     """Recognise the layout of `settings.root`. No annotations are read yet."""
+    given = [name for name, files in settings.splits().items() if files.annotations or files.images]
     if settings.root is None:
-        if settings.names or any(files.annotations or files.images for files in settings.splits().values()):
+        if settings.names or given:
             raise SsdError("data.root must be set as well, when data.names or a split's files are given")
         root = cached_scenes()
     else:
-        root = settings.root.resolve()
+        root = Path(os.path.normpath(settings.root.absolute()))
         if not root.is_dir():
             hint = "is a file: give the folder that holds the data" if root.exists() else "does not exist"
             raise SsdError(f"data.root {settings.root} {hint}")
     settings = _with_full_paths(settings, root)
     tree = Tree(root)
     tried = {name: layout for name, layout in LAYOUTS.items() if settings.layout in ("auto", name)}
-    found = {name: readers for name, layout in tried.items() if (readers := layout.find(tree, settings))}
+    found = {
+        name: readers
+        for name, layout in tried.items()
+        if _fits(layout.OVERRIDES, settings) and (readers := layout.find(tree, settings))
+    }
     if len(found) > 1:
-        raise SsdError(
-            f"{root} holds {' and '.join(found).upper()} annotations: choose with data.layout={'|'.join(found)}"
-        )
+        choices = " or ".join(f"data.layout={name}" for name in found)
+        raise SsdError(f"{root} holds {' and '.join(map(str.upper, found))} annotations: choose with {choices}")
     if not found:
         wanted = "; ".join(f"{name.upper()} ({layout.LOOKS_FOR})" for name, layout in tried.items())
-        raise SsdError(f"no annotations recognised in {root}. Found {_contents(tree)}. Looked for {wanted}")
+        fitting = f" that fit data.{', data.'.join(given)}" if given else ""
+        raise SsdError(f"no annotations{fitting} recognised in {root}. Found {_contents(tree)}. Looked for {wanted}")
     [(layout, readers)] = found.items()
+    if unused := [name for name in given if name not in readers]:
+        raise SsdError(f"{root} has no {unused[0]} split: give data.{unused[0]}.annotations and .images")
     return Dataset(root, layout, readers, settings)
 
 
@@ -104,7 +112,7 @@ def _with_full_paths(settings: DataSettings, root: Path) -> DataSettings:
             return None
         for candidate in (root / path, path):
             if candidate.exists():
-                return candidate.absolute()
+                return Path(os.path.normpath(candidate.absolute()))
         raise SsdError(f"data.{key} {path} does not exist, in {root} or in the current folder")
 
     splits = {
@@ -112,6 +120,12 @@ def _with_full_paths(settings: DataSettings, root: Path) -> DataSettings:
         for name, files in settings.splits().items()
     }
     return structs.replace(settings, names=full(settings.names, "names"), **splits)
+
+
+def _fits(suffixes: tuple[str, ...], settings: DataSettings) -> bool:
+    """Whether a layout can read all the annotations given. A folder counts as the suffix `/`."""
+    given = [files.annotations for files in settings.splits().values() if files.annotations]
+    return all(("/" if path.is_dir() else path.suffix.lower()) in suffixes for path in given)
 
 
 def _contents(tree: Tree) -> str:

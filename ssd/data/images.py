@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import cv2
 import numpy as np
 import PIL.Image
 from PIL.ExifTags import Base as ExifTag
@@ -20,19 +19,12 @@ MAX_PIXELS = 150_000_000
 Size = tuple[int, int]  # (width, height)
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")  # no other Pillow plugin ever sees a file
-_JPEG_REDUCTIONS = {
-    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,  # despite their names, these flags hold only the scale
-    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
-    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
-}
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 _UPSIDE_DOWN = (3, 4, 7, 8)  # and, after that swap, those that reverse the rows
 _MIRRORED = (2, 3, 6, 7)  # and the columns
 
 
-def read_image(
-    source: Path | bytes, annotated_size: Size | None = None, min_size: Size | None = None
-) -> Image:
+def read_image(source: Path | bytes, annotated_size: Size | None = None, min_size: Size | None = None) -> Image:
     """A file's pixels as uint8 RGB.
 
     They are turned upright as EXIF says, unless `annotated_size` shows that the boxes were drawn on the
@@ -77,9 +69,7 @@ def _opened(source: Path | bytes) -> Iterator[PIL.Image.Image]:
     try:
         if isinstance(source, Path) and not stat.S_ISREG(source.stat().st_mode):
             raise OSError("not a regular file")  # a pipe would block for ever
-        with PIL.Image.open(
-            source if isinstance(source, Path) else io.BytesIO(source), "r", _FORMATS
-        ) as image:
+        with PIL.Image.open(source if isinstance(source, Path) else io.BytesIO(source), "r", _FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise SsdError(too_large)
             yield image
@@ -95,9 +85,7 @@ def _orientation(image: PIL.Image.Image, annotated_size: Size | None) -> int:
     if "exif" not in image.info:  # asking a PNG for EXIF that it lacks would decode all of it
         return 1
     orientation = image.getexif().get(ExifTag.Orientation, 1)
-    drawn_as_stored = (
-        orientation in _SIDEWAYS and image.size == annotated_size and image.width != image.height
-    )
+    drawn_as_stored = orientation in _SIDEWAYS and image.size == annotated_size and image.width != image.height
     return 1 if drawn_as_stored else orientation
 
 
@@ -114,7 +102,15 @@ def _upright(pixels: np.ndarray, orientation: int) -> Image:
 
 def _decode_jpeg(content: bytes, spare: float) -> np.ndarray:
     """OpenCV gives Pillow's pixels without its two extra copies. `spare` is the most it may shrink by."""
-    reduction = next((flag for factor, flag in _JPEG_REDUCTIONS.items() if factor <= spare), 0)
+    import cv2  # slow to import, and scoring a detections file reads no image
+
+    # Despite their names, these flags hold only the scale.
+    reductions = {
+        8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+        4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+        2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    }
+    reduction = next((flag for factor, flag in reductions.items() if factor <= spare), 0)
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | reduction
     pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     if pixels is None:

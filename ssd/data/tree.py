@@ -1,5 +1,7 @@
 """A data folder as people keep it: any letter case, hidden clutter, and paths from another machine."""
 
+import itertools
+import operator
 import os
 import re
 import unicodedata
@@ -76,10 +78,9 @@ class Tree:
     def child(self, folder: Path, *names: str) -> Path:
         """`folder` / `names`, with each subfolder in the letter case that it has on disk."""
         for name in names:
-            twins = (sub for sub in self._listing(folder)[1] if fold(sub.name) == fold(name))
-            folder = (
-                folder / name if folder / name in self._listing(folder)[1] else next(twins, folder / name)
-            )
+            subfolders = self._listing(folder)[1]
+            twins = (sub for sub in subfolders if fold(sub.name) == fold(name))
+            folder = folder / name if folder / name in subfolders else next(twins, folder / name)
         return folder
 
     def split_of(self, path: Path) -> str | None:
@@ -120,9 +121,7 @@ class ImageFinder:
         """A path for each name, and a problem for each whose path leads to no image."""
         names = [name.replace("\\", "/") for name in names]
         matches = [self.matches(name) for name in names]
-        claims = Counter(
-            found[0] for found in dict(zip(names, matches, strict=True)).values() if len(found) == 1
-        )
+        claims = Counter(found[0] for found in dict(zip(names, matches, strict=True)).values() if len(found) == 1)
         paths, problems = [], []
         for name, found in zip(names, matches, strict=True):
             # With `a/1.jpg` lost, the only `1.jpg` left may be another record's `b/1.jpg`.
@@ -155,4 +154,5 @@ class ImageFinder:
 def _likeness(name: str, path: str) -> tuple[int, bool]:
     """How many folders two paths end with in common, and whether they have the same suffix."""
     (*wanted, wanted_file), (*actual, actual_file) = fold(name).split("/"), fold(path).split("/")
-    return len(os.path.commonprefix([wanted[::-1], actual[::-1]])), wanted_file == actual_file
+    same = map(operator.eq, reversed(wanted), reversed(actual))
+    return sum(itertools.takewhile(bool, same)), wanted_file == actual_file

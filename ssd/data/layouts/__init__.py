@@ -1,1 +1,5 @@
-"""A module per folder layout. Each has `LOOKS_FOR`, and a `find` that gives a lazy reader for each split."""
+"""A module per folder layout.
+
+Each has `find`, which gives a lazy reader for each split that it recognises; `LOOKS_FOR`, for when none
+does; and `OVERRIDES`, the suffixes that it accepts in `data.SPLIT.annotations`.
+"""

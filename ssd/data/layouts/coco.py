@@ -14,6 +14,7 @@ from ssd.errors import SsdError
 from ssd.structures import Problem, Split
 
 LOOKS_FOR = "a .json file with images, annotations and categories"
+OVERRIDES = (".json",)
 
 _SEARCH_DEPTH = 3
 _HEAD_BYTES = 65_536
@@ -23,11 +24,7 @@ _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_
 
 def find(tree: Tree, settings: DataSettings) -> Readers:
     given = settings.splits()
-    chosen = {
-        name: files.annotations
-        for name, files in given.items()
-        if files.annotations and files.annotations.suffix.lower() == ".json"
-    }
+    chosen = {name: files.annotations for name, files in given.items() if files.annotations}
     found: dict[str | None, list[Path]] = defaultdict(list)
     for file in tree.files(tree.root, ".json", _SEARCH_DEPTH):
         if file not in chosen.values() and not file.name.startswith(_OTHER_TASKS) and _looks_like_coco(file):

@@ -14,10 +14,10 @@ from ssd.config.data import DataSettings
 from ssd.data.images import IMAGE_SUFFIXES
 from ssd.data.records import Labelled, Readers, class_name, size_on_disk, split_from_images, stated_size
 from ssd.data.tree import ImageFinder, Tree, fold, read_entries, split_named, stem_of
-from ssd.errors import SsdError
 from ssd.structures import Problem, Split
 
 LOOKS_FOR = "an .xml file per image, with <annotation> at its top"
+OVERRIDES = ("/", ".txt")
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LIST_NAMES = ("train", "val", "valid", "validation", "test")  # the lists per class are not splits
@@ -28,7 +28,7 @@ class _Part:
     """A folder of annotations, or those in it that a list names. A split is one or more parts."""
 
     folder: Path
-    files: list[Path]
+    files: dict[str, Path]  # by id
     listing: Path | None = None
     without: Path | None = None  # a list of ids to leave out
 
@@ -40,7 +40,9 @@ def find(tree: Tree, settings: DataSettings) -> Readers:
     for folder, files in folders.items():
         lists = _image_sets(tree, folder)
         for name, (listing, without) in lists.items():
-            parts[name].append(_Part(folder, files, listing, without))
+            # VOC 2012 lists test images whose annotations were never published.
+            if name != "test" or _listed(listing, files).keys() & files.keys():
+                parts[name].append(_Part(folder, files, listing, without))
         if not lists:
             parts[tree.split_of(folder) or "train"].append(_Part(folder, files))
 
@@ -51,20 +53,16 @@ def find(tree: Tree, settings: DataSettings) -> Readers:
             for others in parts.values():
                 others[:] = [part for part in others if part.folder not in chosen]
             parts[name] = [_Part(folder, files) for folder, files in chosen.items()]
-        elif source and source.suffix.lower() == ".txt":
+        elif source:
             near = [folder for folder in folders if source.is_relative_to(folder.parent)] or list(folders)
             parts[name] = [_Part(folder, folders[folder], source) for folder in near[:1]]
             if name != "train":
-                parts["train"] = [
-                    _Part(p.folder, p.files, p.listing, p.without or source) for p in parts["train"]
-                ]
-    return {
-        name: partial(_read, tree, name, parts[name], given[name].images) for name in given if parts[name]
-    }
+                parts["train"] = [_Part(p.folder, p.files, p.listing, p.without or source) for p in parts["train"]]
+    return {name: partial(_read, tree, name, parts[name], given[name].images) for name in given if parts[name]}
 
 
-def _annotation_folders(tree: Tree, top: Path) -> dict[Path, list[Path]]:
-    """Files by folder, where all that lie under one `Annotations` count as one folder."""
+def _annotation_folders(tree: Tree, top: Path) -> dict[Path, dict[str, Path]]:
+    """Files by folder and id, where all that lie under one `Annotations` count as one folder."""
     folders = defaultdict(list)
     for file in tree.files(top, ".xml"):
         folders[file.parent].append(file)
@@ -75,7 +73,7 @@ def _annotation_folders(tree: Tree, top: Path) -> dict[Path, list[Path]]:
             owner = next((path for path in inside if fold(path.name) == "annotations"), folder)
             by_split = split_named(folder.relative_to(owner)) and not _image_sets(tree, owner)
             merged[folder if by_split else owner] += files
-    return merged
+    return {top: {fold(_stem_below(top, file)): file for file in files} for top, files in merged.items()}
 
 
 def _looks_like_voc(file: Path) -> bool:
@@ -120,10 +118,9 @@ def _image_home(tree: Tree, folder: Path) -> Path:
 
 
 def _read_part(part: _Part, finder: ImageFinder, problems: list[Problem]) -> list[Labelled]:
-    start = len(str(part.folder)) + 1
-    files = {fold(_id(str(file)[start : -len(".xml")])): file for file in part.files}
-    left_out = _listed(part.without) if part.without else {}
-    keys = [key for key in (_listed(part.listing) if part.listing else files) if key not in left_out]
+    files = part.files
+    left_out = _listed(part.without, files) if part.without else {}
+    keys = [key for key in (_listed(part.listing, files) if part.listing else files) if key not in left_out]
 
     names, documents = [], []
     for key in keys:
@@ -137,31 +134,27 @@ def _read_part(part: _Part, finder: ImageFinder, problems: list[Problem]) -> lis
                 raise ParseError("its top element is not <annotation>")
         except (ParseError, DefusedXmlException, OSError, LookupError, ValueError) as error:
             reason = "it declares XML entities" if isinstance(error, DefusedXmlException) else error
-            problems.append(
-                Problem("unreadable_annotation", str(files[key]), f"its image is left out: {reason}")
-            )
+            problems.append(Problem("unreadable_annotation", str(files[key]), f"its image is left out: {reason}"))
             continue
         documents.append((files[key], document))
-        names.append(_image_name(str(files[key])[start : -len(".xml")], document, finder))
+        names.append(_image_name(_stem_below(part.folder, files[key]), document, finder))
 
     paths, missing = finder.locate(names)
     problems += missing
     if not (part.listing or part.without) and finder.home != part.folder.parent:
         unlabelled = sorted(set(finder.paths) - set(paths))
-        problems += [
-            Problem("unlabelled_image", path, "left out: no annotation names it") for path in unlabelled
-        ]
+        problems += [Problem("unlabelled_image", path, "left out: no annotation names it") for path in unlabelled]
     return [_labelled(path, *source, problems) for path, source in zip(paths, documents, strict=True)]
 
 
-def _id(name: str) -> str:
-    """A list's line or an annotation's name, without any image suffix."""
-    folders, slash, last = name.replace("\\", "/").rpartition("/")
-    return folders + slash + stem_of(last)
+def _stem_below(folder: Path, file: Path) -> str:
+    return str(file)[len(str(folder)) + 1 : -len(".xml")]
 
 
-def _listed(listing: Path) -> dict[str, None]:
-    return dict.fromkeys(fold(_id(line)) for line in read_entries(listing))
+def _listed(listing: Path, files: dict[str, Path]) -> dict[str, None]:
+    """The ids in a list, in order. A line may also give an image's file name or path."""
+    lines = (fold(line.replace("\\", "/")) for line in read_entries(listing))
+    return dict.fromkeys(line if line in files else stem_of(line) for line in lines)
 
 
 def _image_name(stem: str, document: Element, finder: ImageFinder) -> str:
@@ -180,9 +173,7 @@ def _labelled(path: str, file: Path, document: Element, problems: list[Problem])
         corners = [_number(element, f"bndbox/{corner}") for corner in _CORNERS]
         if not name or None in corners:
             fault = f"<{_CORNERS[corners.index(None)]}> is not a number" if name else "it has no <name>"
-            problems.append(
-                Problem("bad_record", path, f"object {number} of {file.name} is left out: {fault}")
-            )
+            problems.append(Problem("bad_record", path, f"object {number} of {file.name} is left out: {fault}"))
             continue
         record.boxes.append([math.nan if corner is None else corner for corner in corners])
         record.names.append(name)

@@ -17,6 +17,7 @@ from ssd.errors import SsdError
 from ssd.structures import Problem, Split
 
 LOOKS_FOR = "a .txt file per image, with class names in data.yaml, obj.names, classes.txt or data.names=FILE"
+OVERRIDES = ("/",)
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +42,7 @@ def find(tree: Tree, settings: DataSettings) -> Readers:
             sources.setdefault(name, found)
     for name, files in settings.splits().items():
         if chosen := files.images:
-            sources = {
-                key: [s for s in listed if not s.is_relative_to(chosen)] for key, listed in sources.items()
-            }
+            sources = {key: [s for s in listed if not s.is_relative_to(chosen)] for key, listed in sources.items()}
             sources[name] = [chosen]
     keypoints = "kpt_shape" in description
     return {
@@ -54,7 +53,7 @@ def find(tree: Tree, settings: DataSettings) -> Readers:
 
 
 def _names_file(tree: Tree) -> Path | None:
-    """The nearest YAML file with `names`, or else the nearest plain list of names, if there are labels too."""
+    """The nearest YAML file with `names`, or else plain list of names, if there are labels too."""
     files = [
         file
         for file in tree.files(tree.root, _YAML, _SEARCH_DEPTH)
@@ -77,14 +76,12 @@ def _has_labels(tree: Tree) -> bool:
 def _description(tree: Tree, names_file: Path) -> dict[str, Any]:
     """The content of `data.yaml`, or the same keys from Darknet's `obj.names` and `obj.data`."""
     if names_file.suffix.lower() in _YAML:
-        try:  # BaseLoader keeps every scalar as text, so that the classes `no`, `on` and `007` stay themselves
+        try:  # BaseLoader builds only text, lists and mappings: the classes `no` and `007` keep their names
             description = yaml.load("\n".join(read_lines(names_file)), Loader=yaml.BaseLoader)
         except (yaml.YAMLError, RecursionError) as error:
             raise SsdError(f"{names_file} is not valid YAML: {' '.join(str(error).split())}") from error
         return description if isinstance(description, dict) else {}
-    pairs = [
-        line.partition("=") for file in tree.files(names_file.parent, ".data", 0) for line in read_lines(file)
-    ]
+    pairs = [line.partition("=") for file in tree.files(names_file.parent, ".data", 0) for line in read_lines(file)]
     return {key.strip(): value.strip() for key, _, value in pairs} | {"names": read_entries(names_file)}
 
 
@@ -110,9 +107,7 @@ def _declared_sources(tree: Tree, description: dict[str, Any], names_file: Path)
         name = split_named(key) if key.isalpha() else None
         if not name or value in ("", "null", "~"):
             continue
-        entries = [
-            entry for entry in (value if isinstance(value, list) else [value]) if isinstance(entry, str)
-        ]
+        entries = [entry for entry in (value if isinstance(value, list) else [value]) if isinstance(entry, str)]
         base = description.get("path")
         found = [_resolve(tree, names_file.parent, base if isinstance(base, str) else "", e) for e in entries]
         if any(found) and not all(found):
@@ -125,7 +120,7 @@ def _declared_sources(tree: Tree, description: dict[str, Any], names_file: Path)
 
 
 def _resolve(tree: Tree, folder: Path, base: str, entry: str) -> Path | None:
-    """An entry as written, or its longest ending that exists here, since exports keep other machines' paths."""
+    """An entry as written, or its longest ending that exists here: exports keep other machines' paths."""
     entry = entry.replace("\\", "/")
     parts = [part for part in Path(entry).parts if part not in ("/", "..")]
     endings = [parts[start:] for start in range(1, len(parts))]
@@ -156,15 +151,13 @@ def _discovered_sources(tree: Tree) -> Sources:
         if tree.holds(folder, IMAGE_SUFFIXES, 0):
             sources[tree.split_of(folder) or ""].append(folder)
     if unnamed := sources.pop("", None):
-        labelled = [
-            folder for folder in unnamed if any(tree.holds(f, ".txt", 0) for f in _twins(tree, folder))
-        ]
+        labelled = [folder for folder in unnamed if any(tree.holds(f, ".txt", 0) for f in _twins(tree, folder))]
         sources.setdefault("train", labelled or unnamed)
     return sources
 
 
 def _twins(tree: Tree, folder: Path) -> list[Path]:
-    """Where the labels for a folder of images may be: in the parallel `labels` folder, or among the images."""
+    """Where a folder's labels may be: in a parallel or inner `labels` folder, or among its images."""
     parts = folder.parts
     marks = [at for at, part in enumerate(parts) if fold(part) in _IMAGE_FOLDERS]
     parallel = [tree.child(Path(*parts[:at]), "labels", *parts[at + 1 :]) for at in marks[-1:]]
@@ -190,9 +183,7 @@ def _read(
     records = []
     for folder, images in by_folder.items():
         homes = [labels] if labels else _twins(tree, Path(folder))
-        files = {
-            fold(stem_of(file.stem)): file for home in homes[::-1] for file in tree.files(home, ".txt", 0)
-        }
+        files = {fold(stem_of(file.stem)): file for home in homes[::-1] for file in tree.files(home, ".txt", 0)}
         for path in images:
             record = Labelled(path, size_on_disk(path))
             try:
@@ -200,9 +191,7 @@ def _read(
                     problems += _add_rows(record, file, classes, keypoints)
                 records.append(record)
             except SsdError as error:
-                problems.append(
-                    Problem("unreadable_annotation", str(file), f"its image is left out: {error}")
-                )
+                problems.append(Problem("unreadable_annotation", str(file), f"its image is left out: {error}"))
     return split_from_images(name, records, {name: number for number, name in classes.items()}, problems)
 
 
@@ -218,9 +207,7 @@ def _add_rows(record: Labelled, file: Path, classes: dict[int, str], keypoints: 
                 raise ValueError(f"no class has the number {words[0]}")
             left, top, right, bottom = _corners(values[:4] if keypoints else values)
         except ValueError as error:
-            problems.append(
-                Problem("bad_record", record.path, f"{file.name}, line {number}, is left out: {error}")
-            )
+            problems.append(Problem("bad_record", record.path, f"{file.name}, line {number}, is left out: {error}"))
             continue
         record.boxes.append([left * width, top * height, right * width, bottom * height])
         record.names.append(classes[int(label)])
