@@ -12,8 +12,6 @@ from PIL import ImageDraw, ImageFont
 
 from ssd.structures import Image
 
-Colour = tuple[int, int, int]
-
 _GOLDEN_RATIO = 0.618034  # steps of this much hue keep neighbouring labels far apart, however many there are
 
 
@@ -24,12 +22,10 @@ def draw_boxes(
     classes: Sequence[str],
     scores: np.ndarray | None = None,
     max_side: int | None = None,
-    colours: Sequence[Colour] | None = None,
 ) -> PIL.Image.Image:
     """A copy of `image` with each box (corners, in its pixels) outlined and named; the first lies on top.
 
-    `max_side` shrinks the image before drawing, which keeps the text legible. `colours` gives one
-    colour per box in place of the colour of its class.
+    `max_side` shrinks the image before drawing, which keeps the text legible.
     """
     canvas = PIL.Image.fromarray(image)
     if max_side is not None:
@@ -42,7 +38,7 @@ def draw_boxes(
     pen = ImageDraw.Draw(canvas)
     for row in reversed(range(len(corners))):
         left, top, right, bottom = corners[row].round().tolist()
-        colour = colours[row] if colours is not None else _class_colour(int(labels[row]))
+        colour = _class_colour(int(labels[row]))
         pen.rectangle((left, top, right, bottom), outline=colour, width=line_width)
         name = " ".join(classes[labels[row]].split())
         text = f" {name} " if scores is None else f" {name} {scores[row]:.2f} "
@@ -53,7 +49,7 @@ def draw_boxes(
     return canvas
 
 
-def _class_colour(label: int) -> Colour:
+def _class_colour(label: int) -> tuple[int, int, int]:
     """Light enough for black text."""
     red, green, blue = colorsys.hls_to_rgb((0.13 + label * _GOLDEN_RATIO) % 1, 0.68, 1.0)
     return round(255 * red), round(255 * green), round(255 * blue)

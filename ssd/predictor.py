@@ -24,9 +24,7 @@ ImageSource = str | os.PathLike[str] | bytes | PIL.Image.Image | np.ndarray
 _FALLBACK_THRESHOLD = 0.5  # for a model that stores none, such as an imported one
 
 
-def load(
-    path: str | os.PathLike[str], device: str = "auto", precision: str = "fp32", **options: Any
-) -> "Predictor":
+def load(path: str | os.PathLike[str], device: str = "auto", precision: str = "fp32", **options: Any) -> "Predictor":
     """Open a checkpoint or any exported file.
 
     `precision` is fp32, bf16, fp16, or auto for the fastest that is native to the device. `options` are
@@ -82,9 +80,7 @@ class Predictor:
         `tile` also searches tiles of that many pixels a side, for small objects in large photos.
         """
         single = isinstance(source, str | bytes | np.ndarray) or not isinstance(source, Iterable)
-        found = list(
-            self.stream([source] if single else source, min_score, tile=tile, tile_overlap=tile_overlap)
-        )
+        found = list(self.stream([source] if single else source, min_score, tile=tile, tile_overlap=tile_overlap))
         return found[0] if single else found
 
     def stream(
@@ -95,7 +91,7 @@ class Predictor:
         tile: int | None = None,
         tile_overlap: float = 0.2,
     ) -> Iterator[Detections]:
-        """`predict` for an iterable of any length. It is read a batch ahead of the results, and no further."""
+        """`predict` for an iterable of any length. It is read only a batch ahead of the results."""
         threshold = self.min_score if min_score is None else float(min_score)
         try:
             given = {"min_score": threshold, "tile": tile, "tile_overlap": tile_overlap}
@@ -133,9 +129,7 @@ def _to_image(source: object) -> Image:
     if isinstance(source, PIL.Image.Image):
         return from_pil(source)
     if not isinstance(source, np.ndarray):
-        raise SsdError(
-            f"an image is a path, bytes, a PIL image or a NumPy array, not {type(source).__name__}"
-        )
+        raise SsdError(f"an image is a path, bytes, a PIL image or a NumPy array, not {type(source).__name__}")
     if source.dtype != np.uint8 or source.ndim != 3 or source.shape[2] != 3 or not source.size:
         hint = "; for a batch, pass list(array)" if source.ndim == 4 else ""
         raise SsdError(f"an image array is uint8 RGB, H x W x 3, not {source.dtype} {source.shape}{hint}")

@@ -9,9 +9,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int
-) -> Iterator[Result]:
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int) -> Iterator[Result]:
     """`map`, in order, with up to `ahead` results in the making. `Executor.map` would start them all."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()

@@ -18,7 +18,7 @@ from ssd.evaluation.measure import measure, summary
 from ssd.evaluation.metrics import Metrics, Source
 from ssd.evaluation.results_file import read_detections, write_detections
 from ssd.evaluation.table import DetectionTable
-from ssd.files import new_output_dir, replacing, write_result
+from ssd.files import new_output_dir, write_result
 from ssd.runtimes import open_runtime
 from ssd.structures import Split
 
@@ -71,8 +71,7 @@ def _evaluate_file(detections: Path, config: EvaluateConfig) -> Metrics:
     split = _open_split(config)
     table = read_detections(detections, split)
     folder = new_output_dir(config.output_dir, "evaluate")
-    with replacing(folder / "detections.json") as copy:
-        shutil.copyfile(detections, copy)
+    shutil.copyfile(detections, folder / "detections.json")
     metrics = _record(measure(split, table, Source(str(detections)), config.evaluation), folder)
     _finish(metrics, None if config.annotations else split, folder)
     return metrics

@@ -45,9 +45,7 @@ def run(config: PredictConfig) -> PredictResult:
         log.warning(problem.reason)
         result.unreadable.append(problem)
 
-    detect = partial(
-        predictor.stream, min_score=min_score, tile=config.tile, tile_overlap=config.tile_overlap
-    )
+    detect = partial(predictor.stream, min_score=min_score, tile=config.tile, tile_overlap=config.tile_overlap)
     predict = FilePredictor(detect, predictor.classes, folder / "drawn" if config.draw else None, skip)
     header = {
         "weights": as_text(config.weights),
@@ -91,4 +89,4 @@ def _summary(result: PredictResult, min_score: float) -> str:
     found = ", ".join(counts + ["..."] * (len(result.detections) > _NAMED)) or "nothing"
     images = "1 image" if result.images == 1 else f"{result.images:,} images"
     skipped = f"; unreadable files: {len(result.unreadable)}" if result.unreadable else ""
-    return f"found {found} in {images} at a score of {min_score:.2f} or more{skipped}\nwrote {result.file.parent}"
+    return f"found {found} in {images} at min_score {min_score:.2f}{skipped}\nwrote {result.file.parent}"

@@ -25,8 +25,6 @@ class EvaluateConfig(RuntimeSettings, frozen=True, kw_only=True):
         if (self.weights is None) == (self.detections is None):
             raise ValueError("give either weights=FILE or detections=FILE")
         if self.weights and self.annotations:
-            raise ValueError(
-                "annotations= goes with detections=; a model needs images, so give data.root=DIR"
-            )
+            raise ValueError("annotations= goes with detections=; a model needs images, so give data.root=DIR")
         if self.detections and (self.annotations is None) == (self.data.root is None):
             raise ValueError("detections= needs either annotations=FILE or data.root=DIR")

@@ -26,9 +26,7 @@ def measure(split: Split, found: DetectionTable, source: Source, settings: Evalu
         engine=settings.engine,
         max_detections=settings.max_detections,
         per_class={
-            name: ClassScore(
-                ap, defined_mean(scores.precision[0, :, label]), int(boxes[label]), int(detections[label])
-            )
+            name: ClassScore(ap, defined_mean(scores.precision[0, :, label]), int(boxes[label]), int(detections[label]))
             for label, (name, ap) in enumerate(scores.per_class.items())
         },
         analysis=analyse(split, found, scores, settings) if wants_analysis else None,

@@ -1,10 +1,11 @@
 """COCO results files, in which images and classes go by the data set's own ids."""
 
-import codecs
 import itertools
+import json
 import logging
-from collections.abc import Sequence
-from operator import attrgetter
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -17,7 +18,11 @@ from ssd.structures import Split
 
 log = logging.getLogger(__name__)
 
-_CHUNK = 50_000  # detections that exist as Python objects at once while writing
+Columns = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # of a DetectionTable
+
+_PIECE_BYTES = 2**16  # decoded at a time: the objects that they become stay in the CPU's cache
+_BETWEEN_OBJECTS = re.compile(rb"}\s*,\s*{")
+_CHUNK = 10_000  # detections encoded at a time
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -27,52 +32,79 @@ class _Result(msgspec.Struct, gc=False):
     score: float
 
 
+class _Places(dict[int | str, int]):
+    """From an id to its place in a list of ids, or to -1. Failing an exact match, 7 and "7" are one id."""
+
+    def __init__(self, ids: Sequence[int | str]) -> None:
+        super().__init__({own: place for place, own in enumerate(ids)})
+        self._by_text = {str(own): place for own, place in self.items()}
+
+    def __missing__(self, key: int | str) -> int:
+        return self.setdefault(key, self._by_text.get(str(key), -1))
+
+    def first_unknown(self) -> int | str:
+        return next(key for key, place in self.items() if place < 0)
+
+
 def read_detections(path: Path, split: Split) -> DetectionTable:
-    try:
-        # Not strict, so that an id written as 1.0 or a score as "0.9" is taken for the number.
-        content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-        results = msgspec.json.decode(content, type=list[_Result], strict=False)
-    except OSError as error:
-        raise SsdError(f"cannot read detections from {path}: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise SsdError(
-            f"{path} is not a COCO results file (UTF-8; image_id, category_id, bbox, score): {error}"
-        ) from error
-    numbers = itertools.chain.from_iterable(map(attrgetter("bbox"), results))
-    table = DetectionTable(
-        images=_positions(results, "image_id", split.image_ids.tolist()),
-        boxes=np.fromiter(numbers, np.float64, 4 * len(results)).reshape(-1, 4),
-        scores=np.fromiter(map(attrgetter("score"), results), np.float64, len(results)),
-        labels=_positions(results, "category_id", split.category_ids),
-    )
-    if (broken := np.flatnonzero(~np.isfinite(table.boxes.sum(axis=1) + table.scores))).size:
+    images, categories = _Places(split.image_ids.tolist()), _Places(split.category_ids)
+    table = _read(path, partial(_tabulate, images=images, categories=categories))
+    if (broken := np.flatnonzero(~np.isfinite(table.boxes @ np.ones(4) + table.scores))).size:
         raise SsdError(f"{path}: detection {broken[0]} has a box or score that is not a finite number")
-    if (strays := np.flatnonzero(table.images < 0)).size:
+    if strays := np.count_nonzero(table.images < 0):
         raise SsdError(
-            f"{path}: {strays.size} detections are on images that the annotations do not list, "
-            f"such as image_id {results[strays[0]].image_id!r}"
+            f"{path}: {strays} detections are on images that the annotations do not list, "
+            f"such as image_id {images.first_unknown()!r}"
         )
-    if (strays := np.flatnonzero(table.labels < 0)).size:
+    if strays := np.count_nonzero(table.labels < 0):
         # pycocotools drops these too, which is right for a model that knows more classes than the data.
         unknown = (
-            f"{path}: {strays.size} of {len(table)} detections have a category that the annotations "
-            f"do not list, such as category_id {results[strays[0]].category_id!r}"
+            f"{path}: {strays} of {len(table)} detections have a category that the annotations "
+            f"do not list, such as category_id {categories.first_unknown()!r}"
         )
-        if strays.size == len(table):
+        if strays == len(table):
             raise SsdError(unknown)
         log.warning("%s. They are left out; check that the file does not number classes its own way", unknown)
         return table[table.labels >= 0]
     return table
 
 
-def _positions(results: list[_Result], field: str, ids: Sequence[int | str]) -> np.ndarray:
-    """The place in `ids` of each result's `field`, or -1. 7 and "7" are one id, unless `ids` has both."""
-    places: dict[int | str, int] = {}
-    for place, own in enumerate(ids):
-        places.setdefault(int(own) if isinstance(own, str) and own.isdecimal() else str(own), place)
-        places[own] = place
-    found = map(places.get, map(attrgetter(field), results), itertools.repeat(-1))
-    return np.fromiter(found, np.int64, len(results))
+def _read(path: Path, tabulate: Callable[[list[_Result]], Columns]) -> DetectionTable:
+    # Not strict, so that an id written as 1.0 or a score as "0.9" is taken for the number.
+    decoder = msgspec.json.Decoder(list[_Result], strict=False)
+    try:
+        content = path.read_bytes()
+        try:
+            parts = [tabulate(decoder.decode(piece)) for piece in _pieces(content)]
+        except ValueError:  # read whole, the file is either fine or its fault gets the right position
+            parts = [tabulate(msgspec.convert(json.loads(content), list[_Result], strict=False))]
+    except OSError as error:
+        raise SsdError(f"cannot read detections from {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise SsdError(f"{path} is not a COCO results list (image_id, category_id, bbox, score): {error}") from error
+    return DetectionTable(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _pieces(content: bytes) -> Iterator[bytes]:
+    """A JSON list of objects as several short lists, which decode in a third of the time and in flat memory.
+
+    A cut that falls inside a string or a nested list leaves a piece that does not parse.
+    """
+    start, opening = 0, b""
+    while cut := _BETWEEN_OBJECTS.search(content, start + _PIECE_BYTES):
+        yield opening + content[start : cut.start()] + b"}]"
+        start, opening = cut.end(), b"[{"
+    yield opening + content[start:]
+
+
+def _tabulate(results: list[_Result], images: _Places, categories: _Places) -> Columns:
+    numbers = itertools.chain.from_iterable([result.bbox for result in results])
+    return (
+        np.fromiter([images[result.image_id] for result in results], np.int64, len(results)),
+        np.fromiter(numbers, np.float64, 4 * len(results)).reshape(-1, 4),
+        np.fromiter([result.score for result in results], np.float64, len(results)),
+        np.fromiter([categories[result.category_id] for result in results], np.int64, len(results)),
+    )
 
 
 def write_detections(path: Path, table: DetectionTable, split: Split) -> None:

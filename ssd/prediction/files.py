@@ -88,9 +88,7 @@ class FilePredictor:
 
         video = VideoReader(source.path)
         frames = progress(video, source.path.name, video.frame_count or None, "frame")
-        with video_writer(
-            _with_added_suffix((self._drawn_dir or Path()) / source.name, ".mp4"), video.fps
-        ) as append:
+        with video_writer(_with_added_suffix((self._drawn_dir or Path()) / source.name, ".mp4"), video.fps) as append:
             for number, frame, found in self._paired(enumerate(frames)):
                 if self._drawn_dir:
                     append(np.asarray(self._draw(frame, found)))
@@ -113,9 +111,7 @@ class FilePredictor:
     def _draw(self, image: Image, found: Detections) -> PIL.Image.Image:
         return draw_boxes(image, found.boxes, found.labels, self._classes, found.scores)
 
-    def _describe(
-        self, source: Source, image: Image, found: Detections, frame: int | None = None
-    ) -> Prediction:
+    def _describe(self, source: Source, image: Image, found: Detections, frame: int | None = None) -> Prediction:
         columns = found.boxes.astype(float).round(2), found.scores.astype(float).round(5), found.labels
         rows = zip(*(column.tolist() for column in columns), strict=True)
         detections = [Found(box, score, label, self._classes[label]) for box, score, label in rows]

@@ -21,7 +21,7 @@ class Source(NamedTuple):
 
 
 def find_sources(source: Path) -> list[Source]:
-    """A file, the media in a folder and below it, or those that match a glob. Hidden files are passed over."""
+    """A file, the media in a folder and below it, or those that match a glob. Hidden files are skipped."""
     if source.is_file():
         return [Source(source, Path(source.name))]
     pattern = f"{glob.escape(str(source))}/**/*" if source.is_dir() else str(source)

@@ -66,9 +66,7 @@ def coco_document(split):
             {"id": image_id, "file_name": split.path(index).name, "width": 400, "height": 400}
             for index, image_id in enumerate(split.image_ids.tolist())
         ],
-        "categories": [
-            {"id": i, "name": name} for i, name in zip(split.category_ids, split.classes, strict=True)
-        ],
+        "categories": [{"id": i, "name": name} for i, name in zip(split.category_ids, split.classes, strict=True)],
         "annotations": [
             {
                 "id": row + 1,

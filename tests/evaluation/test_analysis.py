@@ -27,9 +27,7 @@ seeds = st.integers(0, 2**32)
 
 def analysis_of(split, detections, resamples=0, seed=0):
     table = DetectionTable.stack(detections)
-    return analyse(
-        split, table, score(split, table), EvaluationSettings("hotcoco", 100, True, resamples, seed)
-    )
+    return analyse(split, table, score(split, table), EvaluationSettings("hotcoco", 100, True, resamples, seed))
 
 
 @seeded

@@ -23,6 +23,7 @@ def read(tmp_path, content):
 @pytest.mark.parametrize("per_image", [0, 1, 3])
 def test_the_data_sets_own_ids_are_written_and_read_back(tmp_path, monkeypatch, per_image):
     monkeypatch.setattr(results_file, "_CHUNK", 2)
+    monkeypatch.setattr(results_file, "_PIECE_BYTES", 100)
     found = make_detections([[(label, 1, 2, 30.5, 40, 0.3)] * per_image for label in (2, 0, 1)])
     table, path = DetectionTable.stack(found), tmp_path / "detections.json"
     write_detections(path, table, SPLIT)
@@ -47,11 +48,11 @@ def test_other_spellings_give_the_same_detection(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "not a COCO results file"),
-        ({"annotations": []}, "not a COCO results file"),
+        (b"", "not a COCO results list"),
+        ({"annotations": []}, "not a COCO results list"),
         ([RESULT | {"bbox": [1, 2, 3]}], r"\$\[0\].bbox"),
         ([RESULT | {"score": None}], r"\$\[0\].score"),
-        ([RESULT, RESULT | {"score": "nan"}], "detection 1 .* not a finite number"),
+        ([RESULT, RESULT | {"score": float("nan")}], "detection 1 .* not a finite number"),
         ([RESULT, RESULT | {"image_id": 8}], "image_id 8"),
         ([RESULT | {"category_id": 1}], "category_id 1"),
     ],
@@ -64,3 +65,12 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, message):
 def test_some_unknown_categories_are_left_out_with_a_warning(tmp_path, caplog):
     assert read(tmp_path, [RESULT | {"category_id": 5}, RESULT]).labels.tolist() == [1]
     assert "1 of 2 detections" in caplog.text
+
+
+@pytest.mark.parametrize("extra", [{}, {"note": "},{"}, {"parts": [RESULT, RESULT]}])
+def test_reading_in_pieces_is_not_misled_by_text_or_nesting(tmp_path, monkeypatch, extra):
+    monkeypatch.setattr(results_file, "_PIECE_BYTES", 1)
+    results = [RESULT | {"score": score} | extra for score in (0.1, 0.2, 0.3)]
+    assert read(tmp_path, results).scores.tolist() == [0.1, 0.2, 0.3]
+    with pytest.raises(SsdError, match=r"\$\[3\]"):
+        read(tmp_path, [*results, {}])

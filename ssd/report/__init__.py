@@ -1,0 +1,1 @@
+"""A run's result files as one offline page."""

@@ -1,0 +1,64 @@
+"""`report.html`: one file with no script and nothing to fetch."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import jinja2
+
+from ssd.benchmark import provenance
+from ssd.evaluation.measure import fraction
+from ssd.files import write_bytes
+from ssd.report import charts, verdict
+from ssd.report.pictures import picture
+from ssd.report.run import read_run
+from ssd.structures import Split
+
+
+def write_report(run_dir: Path, split: Split | None) -> Path:
+    """Build the page from whichever result files exist. `split`, the one that was scored, gives the pictures."""
+    run = read_run(run_dir)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("ssd.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "fraction": fraction,
+        "percent": _percent,
+        "number": _number,
+        "duration": _duration,
+        "basename": os.path.basename,
+    }
+    templates.globals |= {"charts": charts, "verdict": verdict}
+    float_ap = run.metrics.coco["AP"] if run.metrics else None
+    page = templates.get_template("report.html").render(
+        vars(run),
+        analysis=run.metrics and run.metrics.analysis,
+        fastest=run.benchmark and verdict.fastest_accurate(run.benchmark.rows, float_ap),
+        picture=partial(picture, split),
+        machine=run.benchmark.machine if run.benchmark else provenance.machine(),
+        versions=run.benchmark.versions if run.benchmark else provenance.versions(),
+    )
+    path = run_dir / "report.html"
+    write_bytes(path, page.encode(errors="replace"))
+    return path
+
+
+def _percent(value: float | None) -> str:
+    """With a decimal near the ends, so that nearly all is not shown as all."""
+    if value is None:
+        return "n/a"
+    return f"{value:.1%}" if 0 < value < 0.01 or 0.99 < value < 1 else f"{value:.0%}"
+
+
+def _number(value: float | None, decimals: int = 0) -> str:
+    return "n/a" if value is None else f"{value:,.{decimals}f}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

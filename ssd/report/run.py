@@ -1,0 +1,61 @@
+"""Whichever result files a run's folder holds."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from ssd.benchmark.results import FILE_NAME as BENCHMARK_FILE
+from ssd.benchmark.results import Results
+from ssd.data.checks import DataCheck
+from ssd.errors import SsdError
+from ssd.evaluation.metrics import Metrics
+from ssd.files import read_result
+
+Result = TypeVar("Result")
+
+
+class HistoryLine(Struct):
+    epoch: float
+    seconds: float
+    images_per_s: float
+    loss: float | None  # None where it was not finite
+    AP: float
+    AP50: float
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    config: str | None  # the text of config.yaml
+    history: list[HistoryLine]
+    metrics: Metrics | None
+    data: DataCheck | None
+    export: Any
+    benchmark: Results | None
+
+
+def read_run(folder: Path) -> Run:
+    config, history = folder / "config.yaml", folder / "history.jsonl"
+    try:
+        lines = msgspec.json.Decoder(HistoryLine).decode_lines(history.read_bytes()) if history.exists() else []
+    except msgspec.DecodeError as error:
+        raise SsdError(f"cannot read {history}: {error}") from error
+    return Run(
+        name=folder.resolve().name,
+        config=config.read_text(encoding="utf-8") if config.exists() else None,
+        history=lines,
+        metrics=_read(folder / "metrics.json", Metrics),
+        data=_read(folder / "data_check.json", DataCheck),
+        export=_read(folder / "export" / "export.json", Any),
+        benchmark=_read(folder / "benchmark" / BENCHMARK_FILE, Results),
+    )
+
+
+def _read(path: Path, kind: type[Result]) -> Result | None:
+    try:
+        return msgspec.convert(read_result(path), kind, dec_hook=lambda _, text: Path(text)) if path.exists() else None
+    except msgspec.ValidationError as error:
+        raise SsdError(f"cannot read {path}: {error}") from error
