@@ -70,18 +70,14 @@ class TensorSpec:
     def check(self, array: np.ndarray) -> np.ndarray:
         """`array` itself if it fits, copied only where it is not contiguous. Nothing is cast."""
         if not isinstance(array, np.ndarray):
-            raise SsdError(
-                f"{self.name}: expected a NumPy array of {self._form()}, got {type(array).__name__}"
-            )
+            raise SsdError(f"{self.name}: expected a NumPy array of {self._form()}, got {type(array).__name__}")
         if fault := self._fault(array):
             actual = f"{array.dtype} {list(array.shape)}"
             raise SsdError(f"{self.name} has the wrong {fault}: expected {self._form()}, got {actual}")
         return np.ascontiguousarray(array)
 
     def __str__(self) -> str:
-        size = (
-            "" if self.byte_size is None else f", {self.element_count:,} elements, {self.byte_size:,} bytes"
-        )
+        size = "" if self.byte_size is None else f", {self.element_count:,} elements, {self.byte_size:,} bytes"
         return f"{self.name}: {self._form()}{size}"
 
     def _form(self) -> str:

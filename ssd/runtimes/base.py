@@ -31,6 +31,7 @@ class Runtime(ABC):
 
     name: str  # torch, openvino or onnxruntime
     device: str
+    device_name: str | None = None  # an accelerator's make and model
     precision: str  # the one really in use
     threads: int | None = None  # None where the work is not the CPU's
     streams = 1  # batches that the device works on at once
@@ -79,12 +80,17 @@ class Runtime(ABC):
     def run(self, samples: Sequence[Sample]) -> list[Detections]:
         """The work that MLPerf times: normalisation, the network, decoding and NMS."""
         if self.io.raw:
-            raise SsdError(
-                "this model was exported with raw heads and gives no detections: export it with NMS"
-            )
+            raise SsdError("this model was exported with raw heads and gives no detections: export it with NMS")
         batches = list(self._batches(samples))
         apply = self._pool.map if self.workers > 1 and len(batches) > 1 else map
         return [found for batch in apply(self._run_batch, batches) for found in batch]
+
+    def postprocess_share(self, samples: Sequence[Sample]) -> float | None:
+        """The part of `run`'s time that follows the network, on these one by one. None if it cannot be told."""
+        return None
+
+    def peak_device_memory_mb(self) -> float | None:
+        return None
 
     @cached_property
     def batch_sizes(self) -> list[int]:

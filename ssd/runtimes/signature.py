@@ -35,9 +35,7 @@ class Signature:
     outputs: tuple[TensorSpec, ...]
 
 
-def make_signature(
-    spec: ModelSpec, io: IoOptions, inputs: Iterable[Port], outputs: Iterable[Port]
-) -> Signature:
+def make_signature(spec: ModelSpec, io: IoOptions, inputs: Iterable[Port], outputs: Iterable[Port]) -> Signature:
     """Raises ValueError unless there are as many inputs and outputs as `io` implies."""
     (image,) = inputs
     layouts = RAW_OUTPUT_LAYOUTS if io.raw else OUTPUT_LAYOUTS

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from ssd.config.runtime import RuntimeSettings
 from ssd.errors import SsdError
 from ssd.models.detector import Detector
 from ssd.models.inference import InferenceModel
-from ssd.runtimes.base import Runtime
+from ssd.runtimes.base import Runtime, Sample
 from ssd.runtimes.cuda_graphs import GraphedNetwork
 from ssd.runtimes.signature import IoOptions, Signature, make_signature
 from ssd.tensors import element_type
@@ -42,8 +43,16 @@ class ModuleRuntime(Runtime):
         self._turn = threading.Lock()
         if device.type == "cuda":
             self.workers = 2  # one stacks and pins its batch while the other has the device
+            self.device_name = torch.cuda.get_device_name(device)
         else:
             self.threads = torch.get_num_threads()
+
+    def peak_device_memory_mb(self) -> float | None:
+        return torch.cuda.max_memory_reserved(self._device) / 1e6 if self._device.type == "cuda" else None
+
+    def _synchronize(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.current_stream(self._device).synchronize()
 
     def _execute(self, batch: np.ndarray) -> list[np.ndarray]:
         images = torch.from_numpy(batch if batch.flags.writeable else batch.copy())
@@ -55,8 +64,7 @@ class ModuleRuntime(Runtime):
             with torch.backends.cudnn.flags(enabled=True, benchmark=self.static, allow_tf32=False):
                 outputs = self._module(images.to(self._device, non_blocking=True))
             on_host = [output.to("cpu", non_blocking=True) for output in outputs]
-            if on_gpu:
-                torch.cuda.current_stream(self._device).synchronize()
+            self._synchronize()
         # Pinned memory is scarce, and the caller may keep its results for long.
         return [output.numpy().copy() if on_gpu else output.numpy() for output in on_host]
 
@@ -83,13 +91,27 @@ class TorchRuntime(ModuleRuntime):
             network.forward = GraphedNetwork(network.forward)  # type: ignore[method-assign]
             self.static = True
         super().__init__(InferenceModel(network), _signature(detector), device, precision, batch_size)
+        self._network = network
+
+    def postprocess_share(self, samples: Sequence[Sample]) -> float:
+        marks = []
+
+        def mark(*_: object) -> None:
+            self._synchronize()
+            marks.append(time.perf_counter())
+
+        with self._network.register_forward_hook(mark):
+            for sample in samples:
+                mark()
+                self.run([sample])
+                mark()
+        start, middle, end = np.reshape(marks, (-1, 3)).T
+        return float(np.median((end - middle) / (end - start)))
 
 
 def load(path: Path, settings: RuntimeSettings, throughput: bool) -> TorchRuntime:
     configure_torch(settings)
-    return TorchRuntime(
-        load_detector(path), settings.device, settings.precision, settings.batch_size, cuda_graphs=True
-    )
+    return TorchRuntime(load_detector(path), settings.device, settings.precision, settings.batch_size, cuda_graphs=True)
 
 
 def configure_torch(settings: RuntimeSettings) -> None:

@@ -1,0 +1,1 @@
+weights: null  # a checkpoint or an export; it may also be given bare

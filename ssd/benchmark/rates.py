@@ -1,0 +1,39 @@
+"""Finding the rates at which LoadGen's runs are valid. Only LoadGen says whether one is."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+_FIRST_LOAD = 0.85  # of the probed capacity: a queue grows without bound as its load nears 1
+_STEP_UP, _STEP_DOWN = 1.2, 0.7
+_MAX_TRIALS = 10
+
+
+class Verdict(Protocol):
+    @property
+    def valid(self) -> bool: ...
+
+
+Trial = TypeVar("Trial", bound=Verdict)
+
+
+def highest_valid_rate(trial: Callable[[float], Trial], capacity: float, resolution: float) -> tuple[float, Trial]:
+    """The highest rate that passed and its trial; if none did, the lowest one tried.
+
+    It steps out from a probed `capacity` until it has a pass and a failure, then bisects to `resolution`.
+    """
+    passed: tuple[float, Trial] | None = None
+    failed: tuple[float, Trial] | None = None
+    rate = _FIRST_LOAD * capacity
+    for _ in range(_MAX_TRIALS):
+        latest = rate, trial(rate)
+        if latest[1].valid:
+            passed = latest
+        else:
+            failed = latest
+        if not (passed and failed):
+            rate *= _STEP_UP if passed else _STEP_DOWN
+        elif failed[0] - passed[0] > resolution * failed[0]:
+            rate = (passed[0] + failed[0]) / 2
+        else:
+            break
+    return passed or latest

@@ -1,0 +1,116 @@
+import logging
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from ssd.benchmark import provenance
+from ssd.benchmark.conversion import convert_checkpoint
+from ssd.benchmark.suite import can_score
+from ssd.benchmark.tables import render
+from ssd.benchmark.tuning import Trial, Tuner, Variant, average_precision
+from ssd.config.runtime import Precision, RuntimeSettings
+from ssd.config.tune import TuneConfig
+from ssd.data.classes import align
+from ssd.data.dataset import Dataset, open_dataset
+from ssd.errors import SsdError
+from ssd.files import new_output_dir, plain, write_bytes, write_result
+from ssd.runtimes import open_runtime, runtime_of
+from ssd.runtimes.machine import usable_cores
+from ssd.structures import Split
+
+log = logging.getLogger(__name__)
+
+_PRECISIONS: dict[str, tuple[Precision, ...]] = {
+    "openvino": ("auto", "int8", "fp32"),
+    "onnxruntime": ("auto", "fp32"),
+    "torch": ("auto", "fp32"),
+}
+
+
+def run(config: TuneConfig) -> dict[str, Any]:
+    assert config.weights is not None
+    native = runtime_of(config.weights)
+    if config.weights.suffix != ".pt" and native not in config.runtimes:
+        raise SsdError(f"{config.weights} runs only on {native}, which `runtimes` leaves out")
+    dataset = open_dataset(config.data)
+    folder = new_output_dir(config.output_dir, "tune")
+    split, reference_ap = _reference(config.weights, dataset.split(config.data.split), config)
+    tuner = Tuner(split, config, reference_ap)
+    best = tuner.search(_variants(config.weights, config, dataset, folder))
+
+    trials = [_record(trial, tuner, best) for trial in tuner.trials]
+    chosen = best and plain({"weights": best.weights.absolute(), **best.settings.runtime_options()})
+    result = {
+        "goal": config.goal,
+        "reference_AP": reference_ap,
+        "min_AP": tuner.min_ap,
+        "machine": provenance.machine(),
+        "data": provenance.describe_data(split),
+        "best": chosen,
+        "trials": trials,
+        "skipped": tuner.skipped,
+    }
+    write_result(folder / "tune.json", result)
+    if not trials:
+        raise SsdError(f"nothing could be run: {'; '.join(tuner.skipped)}")
+    log.info("\n%s\n", "\n".join([render(trials), *(f"Left out: {reason}" for reason in tuner.skipped)]))
+    if not chosen:
+        bound = f" with p99 within {config.max_latency_ms:g} ms" if config.max_latency_ms else ""
+        raise SsdError(f"nothing that was tried reaches AP {tuner.min_ap:.3f}{bound}; the trials are in {folder}")
+    write_bytes(folder / "tuned.yaml", yaml.safe_dump(chosen, sort_keys=False).encode())
+    log.info("Give benchmark.py or predict.py: --config %s", folder / "tuned.yaml")
+    return result
+
+
+def _reference(weights: Path, split: Split, config: TuneConfig) -> tuple[Split, float]:
+    """The images to score on, and the AP that the floor is a share of."""
+    runtime = open_runtime(weights, throughput=True, threads=config.threads)
+    count = min(len(split), config.score_images)
+    split = split.subset(np.linspace(0, len(split) - 1, count).astype(int))
+    if not can_score(runtime.spec, split):
+        raise SsdError(f"an accuracy floor needs boxes of the classes of {weights}: give data.root=DIR")
+    split = align(split, runtime.spec.classes)
+    ap = average_precision(runtime, split)
+    log.info("AP %.3f on %d %s images", ap, count, "generated" if split.synthetic else split.name)
+    if not ap:
+        log.warning("That is no AP to keep, so the accuracy floor rules nothing out")
+    return split, ap
+
+
+def _variants(weights: Path, config: TuneConfig, dataset: Dataset, folder: Path) -> Iterator[Variant]:
+    @cache
+    def file_for(runtime: Any, int8: bool) -> Path:
+        wanted = RuntimeSettings(runtime=runtime, device=config.device, precision="int8" if int8 else "auto")
+        return convert_checkpoint(weights, wanted, dataset, folder) if weights.suffix == ".pt" else weights
+
+    for runtime in config.runtimes if weights.suffix == ".pt" else [runtime_of(weights)]:
+        for precision in _PRECISIONS[runtime]:
+            if precision != "int8" or weights.suffix == ".pt":
+                settings = RuntimeSettings(
+                    runtime=runtime,  # type: ignore[arg-type]
+                    device=config.device,
+                    precision=precision,
+                    threads=config.threads or usable_cores(),
+                    batch_size=1 if config.goal == "latency" else None,
+                )
+                yield partial(file_for, runtime, precision == "int8"), settings
+
+
+def _record(trial: Trial, tuner: Tuner, best: Trial | None) -> dict[str, Any]:
+    shortfall = "AP too low" if trial.ap < tuner.min_ap else "" if tuner.qualifies(trial) else "too slow"
+    return {
+        "runtime": trial.settings.runtime,
+        "precision": trial.precision,
+        "threads": trial.settings.threads,
+        "streams": trial.settings.streams,
+        "batch": trial.settings.batch_size,
+        "AP": trial.ap,
+        "images/s": trial.images_per_s,
+        "p90 ms": trial.p90_ms,
+        "p99 ms": trial.p99_ms,
+        "verdict": "best" if trial is best else shortfall,
+    }

@@ -1,0 +1,18 @@
+from pathlib import Path
+from typing import ClassVar
+
+from ssd.spec import Record
+
+
+class InspectConfig(Record, frozen=True):
+    """Print a model file's inputs, outputs, classes and settings.
+
+    ssd inspect export/model.xml
+    """
+
+    positional: ClassVar[str] = "weights"
+    weights: Path | None
+
+    def __post_init__(self) -> None:
+        if self.weights is None:
+            raise ValueError("give a checkpoint or an export: ssd inspect FILE")

@@ -1,0 +1,40 @@
+"""`torch.export` programs."""
+
+from pathlib import Path
+
+import torch
+import torchvision  # noqa: F401 (it registers the NMS operator)
+from torch.export.passes import move_to_device_pass
+
+from ssd import hardware
+from ssd.config.runtime import RuntimeSettings
+from ssd.errors import SsdError
+from ssd.runtimes.pt2_archive import vetted_archive
+from ssd.runtimes.signature import IO_KEY, SPEC_KEY, Port, read_signature
+from ssd.runtimes.torch_runtime import ModuleRuntime, configure_torch
+from ssd.tensors import element_type
+
+
+def load(path: Path, settings: RuntimeSettings, throughput: bool) -> ModuleRuntime:
+    configure_torch(settings)
+    device = hardware.pick_device(settings.device)
+    if settings.precision not in ("auto", "fp32"):
+        raise SsdError(f"{path} runs in fp32, as it was exported; for {settings.precision}, give its checkpoint")
+    archive, metadata = vetted_archive(path), {SPEC_KEY: "", IO_KEY: ""}
+    try:
+        program = torch.export.load(archive, extra_files=metadata)
+    except Exception as error:  # its deserialiser raises many kinds
+        raise SsdError(
+            f"torch {torch.__version__} cannot load {path}: it is damaged, or from another version"
+        ) from error
+    values = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    sides = program.graph_signature.user_inputs, program.graph_signature.user_outputs
+    signature = read_signature(path, metadata, *([_port(values[name]) for name in names] for names in sides))
+    if device.type != "cpu":
+        program = move_to_device_pass(program, device)
+    return ModuleRuntime(program.module(), signature, device, "fp32", settings.batch_size)
+
+
+def _port(value: torch.Tensor) -> Port:
+    shape = tuple(length if isinstance(length, int) else None for length in value.shape)
+    return element_type("torch", str(value.dtype)), shape
