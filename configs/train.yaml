@@ -2,6 +2,8 @@ defaults:
   - data: default
   - model: ssd
   - evaluation: default
+  - export: default
+  - benchmark: default
   - _self_
 
 name: ssd  # the experiment; +experiment=NAME picks one from configs/experiment
@@ -66,3 +68,6 @@ augment:  # classes of ssd.data.transforms or torchvision.transforms.v2, with th
   - {name: RandomZoom, min_zoom: 0.7, max_zoom: 1.5}
   - {name: RandomHorizontalFlip}
   - {name: RandomPhotometricDistort, brightness: [0.75, 1.25], contrast: [0.75, 1.25], saturation: [0.7, 1.3], hue: [-0.02, 0.02], shuffle_channels: false}
+
+export:
+  targets: [openvino]  # a run exports only this by default; add onnx and torch here

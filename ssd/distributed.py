@@ -30,6 +30,9 @@ def session() -> Iterator[None]:
     import torch
     import torch.distributed as dist
 
+    if dist.is_initialized():  # by an outer session
+        yield
+        return
     backend = "gloo"
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
@@ -39,9 +42,7 @@ def session() -> Iterator[None]:
         yield
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or "gloo" in str(error):
-            raise SsdError(
-                f"rank {rank()} lost contact with another rank, whose own error says why"
-            ) from error
+            raise SsdError(f"rank {rank()} lost contact with another rank, whose own error says why") from error
         raise
     dist.destroy_process_group()
 

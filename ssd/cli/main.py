@@ -12,6 +12,7 @@ from typing import get_type_hints
 
 import yaml
 
+from ssd import distributed
 from ssd.config.compose import CONFIG_DIR, compose, group_options, read_settings, schema_of, sweep
 from ssd.errors import SsdError
 
@@ -70,9 +71,7 @@ def _configs(command: str, words: list[str]) -> list[object]:
         bare = [word for word in overrides if "=" not in word or Path(word).exists()]
         overrides = [word for word in overrides if word not in bare]
         if bare:
-            values[key] = (
-                bare if len(bare) > 1 or get_type_hints(schema_of(command))[key] == list[Path] else bare[0]
-            )
+            values[key] = bare if len(bare) > 1 or get_type_hints(schema_of(command))[key] == list[Path] else bare[0]
     if not sweeps:
         return [compose(command, overrides, values)]
     runs = sweep(command, overrides)
@@ -86,15 +85,13 @@ def _show_only_our_messages() -> None:
         warnings.simplefilter("ignore")
     logger = logging.getLogger("ssd")
     logger.handlers = [logging.StreamHandler(sys.stdout)]
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.INFO if distributed.rank() == 0 else logging.WARNING)
     logger.propagate = False
 
 
 def _overview() -> str:
     rows = (f"  {name.replace('_', '-'):<19}{schema_of(name).__doc__.splitlines()[0]}" for name in COMMANDS)
-    return "\n".join(
-        ["usage: ssd COMMAND [key=value ...]", "", *rows, "", "`ssd COMMAND --help` gives its settings."]
-    )
+    return "\n".join(["usage: ssd COMMAND [key=value ...]", "", *rows, "", "`ssd COMMAND --help` gives its settings."])
 
 
 def _help(command: str) -> str:

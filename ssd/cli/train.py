@@ -1,17 +1,27 @@
-"""`train.py`: the stages of a run, each of which is done once and kept."""
+"""`ssd train`: the stages of a run, each of which is done once and kept."""
 
 import logging
+import shutil
 import time
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
+
+from msgspec.structs import replace
 
 from ssd import distributed
-from ssd.config.train import TrainConfig
+from ssd.checkpoint import detector_from, read_checkpoint
+from ssd.cli.evaluate import evaluate_stage
+from ssd.config.export import ExportType
+from ssd.config.train import Stage, TrainConfig
+from ssd.data.checks import check_before_training
 from ssd.data.dataset import Dataset, open_dataset
+from ssd.data.identity import fingerprint
+from ssd.errors import SsdError
 from ssd.files import plain
-from ssd.training.events import Console, History
+from ssd.hardware import pick_device
+from ssd.training.events import Console, History, Sink, TensorBoard
 from ssd.training.loop import Trainer
 from ssd.training.mlperf_log import MlperfLog, Submission
 from ssd.training.run_folder import RunFolder
@@ -23,38 +33,112 @@ log = logging.getLogger(__name__)
 
 def run(config: TrainConfig) -> Path:
     """Returns the run's folder."""
+    pick_device(config.device)
+    clock_start = time.monotonic()
+    dataset = open_dataset(config.data)
     settings = _settings(config)
-    with ExitStack() as ownership, distributed.session():
-        requested = config.resume or config.output_dir
-        folder = distributed.on_first_rank(lambda: RunFolder.choose(requested, settings))
-        distributed.on_first_rank(
-            lambda: ownership.enter_context(folder.claim(settings, bool(config.resume)))
-        )
-        clock_start = time.monotonic()
-        dataset = open_dataset(config.data)
-        _train(config, dataset, folder, clock_start)
+    with ExitStack() as ownership:
+        with distributed.session():
+            folder = distributed.on_first_rank(lambda: RunFolder.choose(config.resume or config.output_dir, settings))
+            distributed.on_first_rank(lambda: ownership.enter_context(folder.claim(settings, bool(config.resume))))
+            stages = distributed.on_first_rank(lambda: folder.remaining(config.stages))
+            distributed.on_first_rank(lambda: folder.bind_data(_identity(dataset)))
+            for stage in (stage for stage in ("train", "evaluate") if stage in stages):
+                _run_stage(stage, config, dataset, folder, clock_start)
+                distributed.on_first_rank(partial(folder.finish, stage))
+        # The rest needs one process, so the other ranks are free to go.
+        for stage in get_args(Stage)[2:] if distributed.rank() == 0 else ():
+            if stage in stages:
+                _run_stage(stage, config, dataset, folder, clock_start)
+                folder.finish(stage)
+    if not stages:
+        log.info("This run is complete, and nothing was changed.")
+    log.info(_closing_words(folder))
     return folder.path
 
 
+def _run_stage(stage: str, config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start: float) -> None:
+    """The later stages' libraries are imported only here, so that a GPU node can train without them."""
+    if stage == "train":
+        _train(config, dataset, folder, clock_start)
+        return
+    weights = folder.best if folder.best.exists() else config.weights
+    if weights is None:
+        raise SsdError(f"the {stage} stage needs a model: add train to stages, or give weights=FILE")
+    output = folder.path / stage
+    shutil.rmtree(output, ignore_errors=True)  # what an attempt that failed left behind
+    if stage == "evaluate":
+        evaluate_stage(weights, dataset, config.evaluation, folder.path, config.device)
+    elif stage == "export":
+        from ssd.cli.export import export_stage
+
+        export_stage(weights, dataset, config.export, output)
+    elif stage == "benchmark":
+        from ssd.cli.benchmark import benchmark_stage
+
+        suffixes = [target.suffix for target in (ExportType.OPENVINO, ExportType.ONNX)]
+        exports = [file for suffix in suffixes for file in sorted(folder.path.glob(f"export/*{suffix}"))]
+        benchmark_stage([weights, *exports], dataset, config.benchmark, output)
+    else:
+        from ssd.report.page import write_report
+
+        write_report(folder.path, dataset.split("val"))
+
+
 def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start: float) -> None:
-    split, val = trainable(dataset.split("train"), config.train), dataset.split("val")
-    detector = initial_detector(config.model, split, config.weights, config.seed)
-    log.info("%s %s", detector.spec.input_size, detector.spec.options)
-    submission = Submission.of(config, _settings(config), dataset, len(split))
-    mlperf_log = MlperfLog(folder.path / "mlperf.log", submission, clock_start)
-    trainer = Trainer(
-        detector,
-        split,
-        partial(validate, split=val, settings=config.evaluation),
-        config,
-        folder.checkpoints,
-        [Console(), History(folder.path / "history.jsonl"), mlperf_log],
-    )
-    with closing(mlperf_log):
+    distributed.on_first_rank(lambda: check_before_training(dataset, folder.path))
+    split = trainable(dataset.split("train"), config.train)
+    latest = distributed.on_first_rank(folder.latest_checkpoint)
+    checkpoint = read_checkpoint(latest) if latest else None
+    if checkpoint and latest:
+        detector = detector_from(checkpoint, latest)
+    else:
+        detector = initial_detector(config.model, split, config.weights, config.seed)
+    sinks: list[Sink] = []
+    scoring = partial(validate, split=dataset.split("val"), settings=config.evaluation)
+    trainer = Trainer(detector, split, scoring, config, folder.checkpoints, sinks)
+    if checkpoint:
+        trainer.restore(checkpoint["training"])
+    log.info(trainer.describe())
+    with ExitStack() as open_sinks:
+        if distributed.rank() == 0:
+            submission = Submission.of(config, _settings(config), dataset, len(split))
+            mlperf_log = MlperfLog(folder.path / "mlperf.log", submission, clock_start)
+            sinks += [Console(), History(folder.path / "history.jsonl"), open_sinks.enter_context(closing(mlperf_log))]
+            if config.train.tensorboard:
+                sinks.append(TensorBoard(folder.path / "tensorboard"))
         trainer.fit(clock_start)
 
 
 def _settings(config: TrainConfig) -> dict[str, Any]:
-    settings: dict[str, Any] = plain(config)
+    """What `config.yaml` holds. Paths are made absolute, so that the run resumes from any folder."""
+    settings: dict[str, Any] = plain(
+        replace(
+            config,
+            weights=config.weights and config.weights.resolve(),
+            data=replace(config.data, root=config.data.root and config.data.root.resolve()),
+            model=replace(
+                config.model, backbone_file=config.model.backbone_file and config.model.backbone_file.resolve()
+            ),
+        )
+    )
     del settings["resume"], settings["output_dir"]
     return settings
+
+
+def _identity(dataset: Dataset) -> dict[str, Any]:
+    identity: dict[str, Any] = {"classes": list(dataset.classes)}
+    for split in map(dataset.split, ("train", "val")):
+        identity[split.name] = {"images": len(split), "boxes": len(split.boxes), "labels": fingerprint(split)[:16]}
+    return identity
+
+
+def _closing_words(folder: RunFolder) -> str:
+    lines = [""]
+    if "benchmark" in folder.finished():
+        from ssd.benchmark.results import read_results
+        from ssd.benchmark.tables import summary_table
+
+        lines += [summary_table(read_results(folder.path / "benchmark" / "benchmark.json").rows), ""]
+    files = [folder.best, *sorted(folder.path.glob("export/model*.xml")), folder.path / "report.html"]
+    return "\n".join([*lines, f"Run: {folder.path}", *(f"  {file}" for file in files if file.exists())])

@@ -3,8 +3,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from ssd.config.benchmark import BenchmarkSettings
 from ssd.config.data import DataSettings
 from ssd.config.evaluation import EvaluationSettings
+from ssd.config.export import ExportSettings
 from ssd.config.model import LossSettings, ModelSettings
 from ssd.spec import Count, Fraction, Record
 
@@ -87,3 +89,5 @@ class TrainConfig(Recipe, frozen=True):
     data: DataSettings
     model: ModelSettings
     evaluation: EvaluationSettings
+    export: ExportSettings
+    benchmark: BenchmarkSettings

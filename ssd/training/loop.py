@@ -16,6 +16,7 @@ from ssd import distributed
 from ssd.checkpoint import save_detector
 from ssd.config.train import Recipe
 from ssd.data.augmentation import Augmentation
+from ssd.data.checks import unreadable_allowed
 from ssd.data.device_augment import DeviceBatches, DeviceSamples
 from ssd.data.loader import Batch, Batches, BatchOrder, load_batches
 from ssd.data.samples import Samples
@@ -57,17 +58,25 @@ class Trainer:
         )
         self.timetable = Timetable.for_images(len(split), recipe.train, recipe.schedule)
         if self.timetable.batch_size < distributed.world_size():
-            raise SsdError(
-                f"train.batch_size is over all ranks, so it must be at least {distributed.world_size()}"
-            )
+            raise SsdError(f"train.batch_size is over all ranks, so it must be at least {distributed.world_size()}")
         self.augmentation = Augmentation(recipe.augment, detector.spec)
         self.learner = Learner(detector, recipe, self.timetable.batch_size)
         self.state = RunState()
+        self._last_images: list[int] = []
         self._unread_losses: list[tuple[torch.Tensor, list[int], float]] = []
 
     def restore(self, training: dict[str, Any]) -> None:
         self.learner.load_state_dict(training["learner"])
         self.state = RunState(**training["state"])
+
+    def describe(self) -> str:
+        spec, timetable, learner = self.learner.detector.spec, self.timetable, self.learner
+        epochs = math.ceil(timetable.total_steps / timetable.steps_per_epoch)
+        return (
+            f"Training {spec.architecture} at {spec.input_size[1]}x{spec.input_size[0]} for up to {epochs} epochs, "
+            f"batch {timetable.batch_size}, on {distributed.world_size()} x {learner.device.type} in {learner.precision}"
+            + (f", from step {self.state.step}" if self.state.step else "")
+        )
 
     def fit(self, clock_start: float) -> None:
         """Train to the end. `clock_start` is the `time.monotonic()` at which the data was first touched."""
@@ -118,9 +127,7 @@ class Trainer:
                 distributed.on_first_rank(self._save)
                 self._saved_at = state.seconds
         if stopping and not state.finished:
-            raise SsdError(
-                f"stopped by a signal after step {state.step}; carry on with resume={self.folder.parent}"
-            )
+            raise SsdError(f"stopped by a signal after step {state.step}; carry on with resume={self.folder.parent}")
 
     def _settle(self, last: bool) -> None:
         """Wait for the device, and make sure that there are sound weights to score or save."""
@@ -128,9 +135,7 @@ class Trainer:
         self._read_losses()
         self.state.training_seconds += time.monotonic() - began
         self.learner.publish()
-        if not self.learner.is_finite() or (
-            last and self.state.overflows and self.learner.precision != "fp16"
-        ):
+        if not self.learner.is_finite() or (last and self.state.overflows and self.learner.precision != "fp16"):
             raise self._diverged()
 
     def _evaluate(self, last: bool) -> None:
@@ -151,15 +156,12 @@ class Trainer:
 
     def _save(self) -> None:
         training = {"learner": self.learner.state_dict(), "state": asdict(self.state)}
-        save_detector(
-            self.folder / "last.pt", self.learner.detector, training, keep_as=self.folder / "previous.pt"
-        )
+        save_detector(self.folder / "last.pt", self.learner.detector, training, keep_as=self.folder / "previous.pt")
 
     def _read_losses(self) -> None:
         unread, self._unread_losses = self._unread_losses, []
-        for step, (loss, self._last_images, lr_factor) in enumerate(
-            unread, self.state.step - len(unread) + 1
-        ):
+        for step, (loss, images, lr_factor) in enumerate(unread, self.state.step - len(unread) + 1):
+            self._last_images = images
             self.state.add_loss(value := loss.item())
             if self.state.overflows >= _MAX_OVERFLOWS[self.learner.precision]:
                 raise self._diverged(step)
@@ -178,7 +180,7 @@ class Trainer:
             if index not in unreadable:
                 unreadable[index] = reason
                 log.warning("skipping unreadable training image %d: %s", len(unreadable), reason)
-        allowed = min(max(5, len(self.split) // 100), len(self.split) // 2)
+        allowed = unreadable_allowed(len(self.split))
         if len(unreadable) > allowed or batch.images is None:
             raise SsdError(
                 f"too many training images are unreadable, {len(unreadable)} so far: {unreadable[min(unreadable)]}"

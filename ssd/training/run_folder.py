@@ -1,5 +1,6 @@
 """A run's folder: one owner at a time, a record of finished stages, and no way to mix two runs."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -25,10 +26,7 @@ _MAY_CHANGE_ON_RESUME = (
         "export",
         "benchmark",
     ),
-    *(
-        f"train.{key}"
-        for key in ("workers", "micro_batch_size", "checkpoint_minutes", "compile", "tensorboard")
-    ),
+    *(f"train.{key}" for key in ("workers", "micro_batch_size", "checkpoint_minutes", "compile", "tensorboard")),
 )
 _LOCK = ".lock"
 
@@ -37,6 +35,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints = path / "checkpoints"
+        self.best = self.checkpoints / "best.pt"
         self._config, self._record = path / "config.yaml", path / "run.json"
 
     @classmethod
@@ -55,7 +54,7 @@ class RunFolder:
     def claim(self, settings: Mapping[str, Any], resuming: bool) -> Iterator[None]:
         """Own the folder for the block. A used one accepts only `resume` or the very same settings."""
         self.path.mkdir(parents=True, exist_ok=True)
-        if not self._config.exists() and any(not each.name.startswith(".") for each in self.path.iterdir()):
+        if not self._record.exists() and any(not each.name.startswith(".") for each in self.path.iterdir()):
             raise SsdError(f"output_dir {self.path} is not an empty folder, and nothing is overwritten")
         lock = FileLock(self.path / _LOCK)
         try:
@@ -65,51 +64,52 @@ class RunFolder:
         try:
             if changes := self.differences(settings, _MAY_CHANGE_ON_RESUME if resuming else ()):
                 refusal = (
-                    "cannot resume with other settings"
-                    if resuming
-                    else "holds another run, and nothing is overwritten"
+                    "cannot resume with other settings" if resuming else "holds another run, and nothing is overwritten"
                 )
                 raise SsdError(f"{self.path} {refusal}: {'; '.join(changes[:5])}")
-            if not self._config.exists():
-                text = yaml.safe_dump(
-                    dict(settings), sort_keys=False, allow_unicode=True, default_flow_style=None
-                )
+            if is_new := not self._config.exists():
+                write_result(self._record, {})
+                text = yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True, default_flow_style=None)
                 write_bytes(self._config, text.encode())
-            yield
-        except SsdError:
-            if not (self.checkpoints.exists() or self.finished()):
-                self._forget()
-            raise
+            try:
+                yield
+            except SsdError:
+                # A run that was refused before it learnt anything leaves the folder to the corrected command.
+                if is_new and not (self.checkpoints.exists() or self.finished()):
+                    self._config.unlink()
+                raise
         finally:
             lock.release()
 
     def differences(self, settings: Mapping[str, Any], ignored: tuple[str, ...] = ()) -> list[str]:
-        if not self._config.exists():
-            return []
-        # Through YAML, so that both sides have lists where the config has tuples.
-        old, new = (
-            flatten(read_settings(self._config)),
-            flatten(yaml.safe_load(yaml.safe_dump(dict(settings)))),
-        )
-        prefixes = tuple(f"{key}." for key in ignored)
-        keys = [
-            key for key in old | new if old.get(key) != new.get(key) and not f"{key}.".startswith(prefixes)
-        ]
-        return [f"{key} was {old.get(key)}, now {new.get(key)}" for key in keys]
+        return _differences(read_settings(self._config), settings, ignored) if self._config.exists() else []
 
     def latest_checkpoint(self) -> Path | None:
-        return next(
-            (path for name in ("last.pt", "previous.pt") if (path := self.checkpoints / name).exists()), None
-        )
+        return next((path for name in ("last.pt", "previous.pt") if (path := self.checkpoints / name).exists()), None)
+
+    def bind_data(self, identity: Mapping[str, Any]) -> None:
+        """Note which data the run is on, or refuse other data than it began with."""
+        if changes := _differences(self._read_record().get("data", identity), identity):
+            raise SsdError(f"{self.path} was begun on other data: {'; '.join(changes)}")
+        self._update_record(data=identity)
 
     def finished(self) -> list[str]:
-        return list(read_result(self._record)["finished_stages"]) if self._record.exists() else []
+        return self._read_record().get("finished_stages", [])
 
     def remaining(self, stages: tuple[str, ...]) -> list[str]:
-        return [stage for stage in stages if stage not in self.finished()]
+        """The report is redone after any other stage, since it shows their results."""
+        todo = [stage for stage in stages if stage not in self.finished()]
+        return [stage for stage in stages if stage in todo or (todo and stage == "report")]
 
     def finish(self, stage: str) -> None:
-        write_result(self._record, {"finished_stages": [*self.finished(), stage]})
+        self._update_record(finished_stages=list(dict.fromkeys([*self.finished(), stage])))
+
+    def _read_record(self) -> Mapping[str, Any]:
+        return read_result(self._record) if self._record.exists() else {}
+
+    def _update_record(self, **changes: Any) -> None:
+        if (record := {**self._read_record(), **changes}) != self._read_record():
+            write_result(self._record, record)
 
     def _in_use(self) -> bool:
         try:
@@ -118,7 +118,10 @@ class RunFolder:
         except Timeout:
             return True
 
-    def _forget(self) -> None:
-        """A run that was refused before it learnt anything leaves the folder free for the corrected command."""
-        for name in ("config.yaml", "history.jsonl", "mlperf.log", "data_check.json", "split.json"):
-            (self.path / name).unlink(missing_ok=True)
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any], ignored: tuple[str, ...] = ()) -> list[str]:
+    # Through JSON, so that both sides have lists where a config has tuples.
+    old, new = (flatten(json.loads(json.dumps(side, default=str))) for side in (old, new))
+    prefixes = tuple(f"{key}." for key in ignored)
+    keys = [key for key in old | new if old.get(key) != new.get(key) and not f"{key}.".startswith(prefixes)]
+    return [f"{key} was {old.get(key)}, now {new.get(key)}" for key in keys]

@@ -1,0 +1,22 @@
+import os
+
+import pytest
+
+# Tiny models gain nothing from threads, and runs are bit for bit the same only at equal thread counts.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A small generated data set, in COCO's layout."""
+    from tests.runs import write_tiny_scenes
+
+    return write_tiny_scenes(tmp_path_factory.mktemp("scenes"))
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint():
+    """A tiny detector trained on such scenes."""
+    from tests.runs import TINY_CHECKPOINT
+
+    return TINY_CHECKPOINT
