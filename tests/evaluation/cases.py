@@ -4,6 +4,10 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from ssd.config.evaluation import EvaluationSettings
+from ssd.evaluation.analysis import analyse
+from ssd.evaluation.coco import score
+from ssd.evaluation.table import DetectionTable
 from ssd.structures import Detections, Split
 
 
@@ -58,6 +62,11 @@ def random_case(seed, flags=("crowd",), image_count=8):
     return make_split(truth, image_ids=image_ids, category_ids=(1, 13, 90)), make_detections(found)
 
 
+def analysis_of(split, detections, resamples=0, seed=0):
+    table = DetectionTable.stack(detections)
+    return analyse(split, table, score(split, table), EvaluationSettings("hotcoco", 100, True, resamples, seed))
+
+
 def coco_document(split):
     """The split as the content of a COCO annotation file."""
     return {
@@ -87,10 +96,10 @@ def coco_results(split, detections):
             "image_id": image_id,
             "category_id": split.category_ids[label],
             "bbox": _xywh(box),
-            "score": float(score),
+            "score": float(confidence),
         }
         for image_id, found in zip(split.image_ids.tolist(), detections, strict=True)
-        for box, score, label in zip(found.boxes, found.scores, found.labels, strict=True)
+        for box, confidence, label in zip(found.boxes, found.scores, found.labels, strict=True)
     ]
 
 

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ssd.config.evaluation import EvaluationSettings
 from ssd.evaluation import bootstrap
-from ssd.evaluation.analysis import analyse, best_threshold
+from ssd.evaluation.analysis import best_threshold
 from ssd.evaluation.coco import score
 from ssd.evaluation.matching import match
 from ssd.evaluation.metrics import Tally
 from ssd.evaluation.table import DetectionTable
 from tests.evaluation.cases import (
+    analysis_of,
     coco_document,
     coco_results,
     make_detections,
@@ -23,11 +23,6 @@ from tests.evaluation.cases import (
 
 seeded = settings(max_examples=25, derandomize=True, deadline=None, database=None)
 seeds = st.integers(0, 2**32)
-
-
-def analysis_of(split, detections, resamples=0, seed=0):
-    table = DetectionTable.stack(detections)
-    return analyse(split, table, score(split, table), EvaluationSettings("hotcoco", 100, True, resamples, seed))
 
 
 @seeded
