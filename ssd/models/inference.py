@@ -16,10 +16,10 @@ class InferenceModel(nn.Module):
     def __init__(self, detector: Detector) -> None:
         super().__init__()
         self.spec = detector.spec
-        self.preprocess = Preprocess(detector.spec).to(detector.anchors.device)
+        self.preprocess = Preprocess(detector.spec)
         self.detector = detector
         self.postprocess = Postprocess(detector)
 
     def forward(self, image: Tensor) -> Outputs:
-        boxes, scores, labels, counts = self.postprocess(*self.detector(self.preprocess(image)))
-        return self.preprocess.to_source(boxes, image), scores, labels, counts
+        pixels, mapping = self.preprocess.with_mapping(image)
+        return self.postprocess(*self.detector(pixels), mapping)

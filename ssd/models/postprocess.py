@@ -1,19 +1,51 @@
-"""Logits and deltas to detections: choose candidates, decode only those, and run class-wise NMS once."""
+"""Logits and deltas to detections: choose candidates, decode only those, and run class-wise NMS.
+
+Every shape but the batch is fixed, so the same code runs eagerly and exports to each target.
+"""
+
+import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
-from torchvision.ops import batched_nms
+from torch.nn.functional import embedding, pad
+from torchvision.ops import nms
 
 from ssd.boxes import decode
 from ssd.models.detector import Detector
+from ssd.preprocess.graph import to_source
+from ssd.spec import NmsSettings
 
 Outputs = tuple[Tensor, Tensor, Tensor, Tensor]  # boxes N x D x 4, scores N x D, labels N x D, counts N
 Candidates = tuple[Tensor, Tensor, Tensor]  # scores, anchor indices and labels, each N x K
+Suppress = Callable[[Tensor, Tensor, Tensor, int, NmsSettings], Tensor]  # as `suppress`
+
+SHORTLIST_PER_DETECTION = 5
+_MIN_DEPTH = 6  # below this, one top-k is faster than two
+_NEVER = -1e4  # a merit that is under every threshold, as a score and as a logit
+# torchvision's NMS compares all pairs of boxes. Past these counts, more calls are cheaper than one.
+_BOXES_PER_CALL = {"cpu": 256, "cuda": 16384}
+
+
+def suppress(boxes: Tensor, scores: Tensor, labels: Tensor, classes: int, settings: NmsSettings) -> Tensor:
+    """Class-wise NMS in each of R rows of K candidates: `scores`, with zero for those that do not survive."""
+    rows = max(_BOXES_PER_CALL.get(scores.device.type, 0) // scores.shape[1], 1)
+    parts = zip(boxes.split(rows), scores.split(rows), labels.split(rows), strict=True)
+    return torch.cat([suppress_at_once(*part, classes, settings) for part in parts])
+
+
+def suppress_at_once(boxes: Tensor, scores: Tensor, labels: Tensor, classes: int, settings: NmsSettings) -> Tensor:
+    """`suppress` in one call. Groups are moved apart, in float64 so that the move costs no precision."""
+    groups = labels + classes * torch.arange(scores.shape[0], device=scores.device)[:, None]
+    apart = boxes.double() + groups[..., None] * (boxes.max() - boxes.min() + 1).double()
+    flat = scores.flatten()
+    above = (flat > settings.min_score).nonzero()[:, 0]
+    kept = above[nms(apart.flatten(0, 1)[above], flat[above].double(), settings.iou)]
+    return torch.zeros_like(flat).index_copy(0, kept, flat[kept]).view_as(scores)
 
 
 class Postprocess(nn.Module):
-    """Detections in input pixels, best first. Rows past an image's count are zero."""
+    """Detections best first, in source pixels if given `Preprocess`'s mapping. Rows past a count are zero."""
 
     anchors: Tensor
     limits: Tensor
@@ -23,60 +55,122 @@ class Postprocess(nn.Module):
         self.nms = detector.spec.nms
         self.background, self.box_weights = detector.background, detector.box_weights
         self.level_sizes = detector.level_sizes
-        self.register_buffer("anchors", detector.anchors.float(), persistent=False)
-        self.register_buffer("limits", self.anchors.new_tensor(detector.spec.input_size[::-1] * 2), False)
+        under = 0.99 * self.nms.min_score
+        self.floor = under if self.background else math.log(under / (1 - under)) if under else _NEVER  # as a merit
+        self.suppress: Suppress = suppress  # an export puts its target's own here
+        anchors = detector.anchors.float()
+        self.register_buffer("anchors", anchors, persistent=False)
+        self.register_buffer("limits", anchors.new_tensor(detector.spec.input_size[::-1] * 2), persistent=False)
 
-    def forward(self, logits: Tensor, deltas: Tensor) -> Outputs:
-        logits = logits.float()
-        scores = logits.softmax(-1)[..., 1:] if self.background else logits.sigmoid()
+    def forward(self, logits: Tensor, deltas: Tensor, mapping: Tensor | None = None) -> Outputs:
+        logits, deltas = logits.float(), deltas.float()
+        # N x A x classes, in the order of the scores. A sigmoid can wait until the candidates are chosen.
+        merits = logits.softmax(-1)[..., 1:] if self.background else logits
         if self.nms.candidate_scope == "class":
-            return self._detect(_best_per_class(scores, self.nms.candidates), deltas)
-        sizes = self.level_sizes if self.nms.candidate_scope == "level" else [len(self.anchors)]
-        return self._detect(_best_per_level(scores, sizes, self.nms.candidates), deltas)
-
-    def _detect(self, candidates: Candidates, deltas: Tensor) -> Outputs:
-        scores, anchors, labels = candidates
-        boxes = decode(_rows(deltas, anchors).float(), embedding(anchors, self.anchors), self.box_weights)
-        if self.nms.clip:
-            boxes = boxes.clamp(min=0).minimum(self.limits)
-        keep = torch.zeros_like(scores, dtype=torch.bool)
-        for image, above in enumerate(scores > self.nms.min_score):
-            rows = above.nonzero()[:, 0]
-            kept = batched_nms(
-                boxes[image, rows].double(), scores[image, rows].double(), labels[image, rows], self.nms.iou
-            )
-            keep[image, rows[kept]] = True
-        scores, best = (scores * keep).topk(min(self.nms.max_detections, scores.shape[1]))
+            boxes, scores, labels = self._detect_by_class(merits, deltas)
+        else:
+            sizes = self.level_sizes if self.nms.candidate_scope == "level" else [merits.shape[1]]
+            candidates = _best_per_level(merits, sizes, self.nms.candidates, self.floor)
+            boxes, scores, labels = self._detect(candidates, deltas, merits.shape[2])
+        if mapping is not None:
+            boxes = to_source(boxes, mapping, self.nms.clip)
         valid = scores > 0
-        return (
-            _rows(boxes, best).where(valid[..., None], 0),
-            scores,
-            labels.gather(1, best) * valid,
-            valid.sum(1),
+        return boxes.where(valid[..., None], 0), scores, labels * valid, valid.sum(1)
+
+    def _detect_by_class(self, merits: Tensor, deltas: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The references' rule: the best of every class go into NMS, which can be tens of thousands.
+
+        A box's fate depends only on better boxes. So a shortlist of the image's best gives the same result
+        if it fills every row or holds all candidates; only otherwise does the whole list run.
+        """
+        classes, limit = merits.shape[2], self.nms.candidates
+        length = SHORTLIST_PER_DETECTION * self.nms.max_detections
+        if classes * min(limit, merits.shape[1]) <= 2 * length:
+            return self._detect_in_every_class(merits, deltas)
+        shortlist = _best_pairs(merits, length, self.floor)
+        found = self._detect(_limit_per_class(shortlist, limit), deltas, classes)
+        settled = (found[1][:, -1] > 0) | (self._scores(shortlist[0][:, -1]) <= self.nms.min_score)
+        if not torch.compiler.is_exporting():
+            return found if settled.all() else self._detect_in_every_class(merits, deltas)
+        return torch.cond(
+            settled.all(),
+            lambda: tuple(each.clone() for each in found),
+            lambda: self._detect_in_every_class(merits, deltas),
         )
 
+    def _detect_in_every_class(self, merits: Tensor, deltas: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        best, anchors = merits.transpose(1, 2).topk(min(self.nms.candidates, merits.shape[1]))
+        images, classes, count = best.shape
+        boxes, scores = self._decode(deltas, anchors.flatten(1)), self._scores(best).flatten(0, 1)
+        one_class = torch.zeros_like(anchors).flatten(0, 1)  # each row holds one class of one image
+        scores = self.suppress(boxes.view(images * classes, count, 4), scores, one_class, 1, self.nms)
+        scores, order = scores.view(images, classes * count).topk(min(self.nms.max_detections, classes * count))
+        return _rows(boxes, order), scores, _divmod(order, count)[0]
 
-def _best_pairs(scores: Tensor, count: int) -> Candidates:
-    """The best `count` (anchor, class) pairs of N x A x C. They lie within the best `count` anchors."""
-    _, anchors = scores.amax(2).topk(min(count, scores.shape[1]))
-    pairs = _rows(scores, anchors).flatten(1)
-    best, index = pairs.topk(min(count, pairs.shape[1]))
-    return best, anchors.gather(1, index // scores.shape[2]), index % scores.shape[2]
+    def _detect(self, candidates: Candidates, deltas: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:
+        merits, anchors, labels = candidates
+        boxes = self._decode(deltas, anchors)
+        scores = self.suppress(boxes, self._scores(merits), labels, classes, self.nms)
+        scores, order = scores.topk(min(self.nms.max_detections, scores.shape[1]))
+        return _rows(boxes, order), scores, labels.gather(1, order)
+
+    def _decode(self, deltas: Tensor, anchors: Tensor) -> Tensor:
+        boxes = decode(_rows(deltas, anchors), embedding(anchors, self.anchors), self.box_weights)
+        return boxes.clamp(min=0).minimum(self.limits) if self.nms.clip else boxes
+
+    def _scores(self, merits: Tensor) -> Tensor:
+        return merits if self.background else merits.sigmoid()
 
 
-def _best_per_level(scores: Tensor, sizes: list[int], count: int) -> Candidates:
-    best, anchors, labels = zip(*(_best_pairs(level, count) for level in scores.split(sizes, 1)), strict=True)
+def _best_pairs(merits: Tensor, count: int, floor: float) -> Candidates:
+    """The best `count` (anchor, class) pairs of N x A x C, in order.
+
+    Top-k is slow for each element and a maximum is fast. So the pairs are laid out as a table: the best `count`
+    lie in the `count` columns with the greatest maxima, and two small top-k replace a large one.
+    Merits under `floor` are raised to it, since top-k need not sort what is equal.
+    """
+    anchors, classes = merits.shape[1:]
+    count = min(count, anchors * classes)
+    depth = min(math.isqrt(anchors * classes // count), anchors)
+    if depth < _MIN_DEPTH:
+        best, index = merits.flatten(1).clamp(min=floor).topk(count)
+        return best, *_divmod(index, classes)
+    if anchors % depth:
+        merits = pad(merits, (0, 0, 0, -anchors % depth), value=_NEVER)
+    table = merits.flatten(1).unflatten(1, (depth, -1))
+    _, columns = table.amax(1).clamp(min=floor).topk(count, sorted=False)
+    chosen = table.gather(2, columns[:, None].expand(-1, depth, -1))
+    best, index = chosen.flatten(1).clamp(min=floor).topk(count)
+    row, place = _divmod(index, count)
+    anchor, label = _divmod(columns.gather(1, place), classes)
+    return best, (row * (merits.shape[1] // depth) + anchor).clamp(max=anchors - 1), label
+
+
+def _divmod(indices: Tensor, divisor: int) -> tuple[Tensor, Tensor]:
+    quotient = indices.div(divisor, rounding_mode="trunc")  # one operation, where `//` exports as seven
+    return quotient, indices - quotient * divisor
+
+
+def _best_per_level(merits: Tensor, sizes: list[int], count: int, floor: float) -> Candidates:
+    best, anchors, labels = zip(*(_best_pairs(level, count, floor) for level in merits.split(sizes, 1)), strict=True)
     shifted = [indices + sum(sizes[:level]) for level, indices in enumerate(anchors)]
     return torch.cat(best, 1), torch.cat(shifted, 1), torch.cat(labels, 1)
 
 
-def _best_per_class(scores: Tensor, count: int) -> Candidates:
-    best, anchors = scores.transpose(1, 2).topk(min(count, scores.shape[1]))
-    labels = torch.arange(scores.shape[2], device=scores.device)[:, None].expand_as(anchors)
-    return best.flatten(1), anchors.flatten(1), labels.flatten(1)
+def _limit_per_class(candidates: Candidates, limit: int) -> Candidates:
+    """Ordered candidates, with those past the best `limit` of their class put below any threshold."""
+    merits, anchors, labels = candidates
+    length = merits.shape[1]
+    if length <= limit:
+        return candidates
+    _, order = (labels * length + torch.arange(length, device=labels.device)).topk(length, largest=False)
+    merits, anchors, labels = (each.gather(1, order) for each in candidates)
+    # Each class is now one run, best first: a candidate is past the limit if its run began that long before.
+    over = labels[:, limit:] == labels[:, :-limit]
+    return torch.cat([merits[:, :limit], merits[:, limit:].masked_fill(over, _NEVER)], 1), anchors, labels
 
 
 def _rows(table: Tensor, indices: Tensor) -> Tensor:
-    """`table[n, indices[n]]` for each image. Runtimes copy whole rows this way, where `gather` goes by element."""
+    """`table[n, indices[n]]` for each image. Runtimes copy whole rows this way; `gather` goes by element."""
     starts = torch.arange(table.shape[0], device=table.device)[:, None] * table.shape[1]
     return embedding(indices + starts, table.flatten(0, 1))

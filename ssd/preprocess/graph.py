@@ -1,11 +1,19 @@
-"""A spec's preprocessing steps as a module."""
+"""A spec's preprocessing steps as a module, with the way back from its output to source pixels."""
 
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
 import torch
 from torch import Tensor, nn
-from torchvision.transforms import InterpolationMode
-from torchvision.transforms.v2.functional import resize
 
+from ssd.errors import SsdError
+from ssd.preprocess.steps import STEPS, Move, Step, constant
 from ssd.spec import ModelSpec
+
+_PROBE_SIZES = ((301, 457), (613, 347))  # unlike in size and shape
 
 
 class Preprocess(nn.Module):
@@ -13,24 +21,74 @@ class Preprocess(nn.Module):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.spec = spec
+        self.steps = bind(spec.preprocess, spec.input_size)
+        if (size := output_size(self.steps)) != spec.input_size:
+            raise SsdError(f"preprocessing ends at size {size}, but the network takes {spec.input_size}")
 
     def forward(self, image: Tensor) -> Tensor:
-        pixels = image.permute(0, 3, 1, 2)
-        for step in self.spec.preprocess:
-            if step["op"] == "resize":
-                mode = InterpolationMode(step["interpolation"])
-                pixels = resize(pixels, list(self.spec.input_size), mode, antialias=step["antialias"])
-            elif step["op"] == "to_float":
-                pixels = pixels.float() / 255
-            else:
-                mean, std = (pixels.new_tensor(step[key]).view(-1, 1, 1) for key in ("mean", "std"))
-                pixels = (pixels - mean) / std
-        return pixels
+        return _run(self.steps, image)[0]
 
-    def to_source(self, boxes: Tensor, image: Tensor) -> Tensor:
-        """Boxes in the network's input pixels to those of `image`."""
-        height, width = self.spec.input_size
-        return boxes * torch.tensor(
-            [image.shape[2] / width, image.shape[1] / height] * 2, device=boxes.device
-        )
+    def with_mapping(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """The network's input, and the `mapping` that `to_source` needs."""
+        pixels, moves = _run(self.steps, image)
+        scale, shift = constant((1, 1), image), constant((0, 0), image)
+        for move in moves:
+            shift = shift + scale * constant(move.offset, image)
+            scale = scale * constant(move.old, image) / constant(move.new, image)
+        limit = constant((image.shape[2], image.shape[1]), image)
+        return pixels, torch.stack([scale, shift, limit]).repeat(1, 2)
+
+
+def to_source(boxes: Tensor, mapping: Tensor, clip: bool) -> Tensor:
+    """Corners in the network's input to corners in the source image."""
+    boxes = boxes * mapping[0] + mapping[1]
+    return boxes.clamp(min=0).minimum(mapping[2]) if clip else boxes
+
+
+def bind(steps: Sequence[Mapping[str, Any]], input_size: tuple[int, int] | None = None) -> list[Step]:
+    """Each step's function with its checked arguments. A resize that names no size goes to `input_size`."""
+    bound: list[Step] = []
+    for step in steps:
+        arguments = dict(step)
+        op = str(arguments.pop("op", None))
+        if op not in STEPS:
+            raise SsdError(f"unknown preprocessing op {op!r}: choose from {', '.join(STEPS)}")
+        if op == "resize" and not (arguments.get("size") or arguments.get("max_size")):
+            arguments["size"] = input_size
+        fields = [
+            (each.name, each.annotation, msgspec.NODEFAULT if each.default is each.empty else each.default)
+            for each in parameters(op)
+        ]
+        try:
+            checked = msgspec.convert(arguments, msgspec.defstruct(op, fields, forbid_unknown_fields=True))
+        except msgspec.ValidationError as error:
+            raise SsdError(f"preprocessing op {op}: {error}") from error
+        bound.append(partial(STEPS[op], **msgspec.structs.asdict(checked)))
+    return bound
+
+
+def parameters(op: str) -> list[inspect.Parameter]:
+    return list(inspect.signature(STEPS[op]).parameters.values())[1:]
+
+
+def output_size(steps: Sequence[Step]) -> tuple[int, int]:
+    """(height, width) after `steps`, which must not depend on the image."""
+    try:
+        first, second = (_run(steps, torch.zeros(1, *size, 3, dtype=torch.uint8))[0] for size in _PROBE_SIZES)
+    except (RuntimeError, ValueError) as error:
+        raise SsdError(f"the preprocessing steps do not fit together: {error}") from error
+    if first.shape != second.shape:
+        raise SsdError("preprocessing must end at a fixed size: add a Resize to a pair, or a CenterCrop")
+    return first.shape[2], first.shape[3]
+
+
+def _run(steps: Sequence[Step], image: Tensor) -> tuple[Tensor, list[Move]]:
+    pixels, moves = image.permute(0, 3, 1, 2), []
+    for step in steps:
+        result = step(pixels)
+        if isinstance(result, tuple):
+            pixels, move = result
+            moves.append(move)
+        else:
+            pixels = result
+    return (pixels if pixels.shape[1] == 3 else pixels.expand(-1, 3, -1, -1)).float(), moves

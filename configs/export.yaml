@@ -1,0 +1,7 @@
+defaults:
+  - data: default
+  - export: default
+  - _self_
+
+weights: null  # a checkpoint
+output_dir: null  # null makes a new folder under outputs/

@@ -1,0 +1,1 @@
+"""A detector as self-contained OpenVINO, ONNX and torch files, each checked against PyTorch."""

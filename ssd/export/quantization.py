@@ -1,0 +1,110 @@
+"""Quantising a network with NNCF, and taking layers back to float in the order of the harm they do."""
+
+from collections.abc import Collection
+from itertools import islice
+
+import nncf
+import numpy as np
+import openvino as ov
+import torch
+from nncf.quantization.advanced_parameters import AdvancedQuantizationParameters
+from torch import Tensor
+
+from ssd.data.images import load_image
+from ssd.errors import SsdError
+from ssd.export.program import silenced
+from ssd.export.to_openvino import FLOAT32, Converted
+from ssd.models.detector import Detector
+from ssd.preprocess.graph import Preprocess
+from ssd.progress import progress
+from ssd.structures import Split
+
+_WEIGHTED = ("Convolution", "GroupConvolution", "ConvolutionBackpropData", "MatMul")
+
+
+def readable_sample(split: Split, count: int) -> Split:
+    """Up to `count` images in a seeded order. As in training, an unreadable one is passed over."""
+
+    def readable(index: int) -> bool:
+        try:
+            load_image(split, index, min_size=(1, 1))
+        except SsdError:
+            return False
+        return True
+
+    chosen = list(islice(filter(readable, np.random.default_rng(0).permutation(len(split)).tolist()), count))
+    if not chosen:
+        raise SsdError(f"no image of the {split.name} split can be read")
+    return split.subset(chosen)
+
+
+def quantize(converted: Converted, calibration: Split) -> ov.Model:
+    """The network alone, with FakeQuantize before each layer. Its weights stay float until it is saved."""
+    preprocess = Preprocess(converted.spec)
+    with silenced():
+        return nncf.quantize(
+            converted.network.clone(),
+            nncf.Dataset(range(len(calibration)), lambda index: _pixels(preprocess, calibration, index).numpy()),
+            preset=nncf.QuantizationPreset.MIXED,  # asymmetric activations, which hard-swish and GELU need
+            subset_size=len(calibration),
+            advanced_parameters=AdvancedQuantizationParameters(backend_params={"compress_weights": False}),
+        )
+
+
+def rank_quantizers(quantized: ov.Model, detector: Detector, images: Split) -> list[str]:
+    """The quantisers of activations, starting with the one whose removal helps most."""
+    preprocess = Preprocess(detector.spec)
+    pixels = torch.cat([_pixels(preprocess, images, index) for index in range(len(images))])
+    with torch.inference_mode():
+        logits, deltas = detector(pixels)
+    scores = _scores(logits, detector)
+    to_box_fractions = torch.tensor(detector.box_weights).repeat_interleave(2)
+
+    def harm_without(name: str) -> float:
+        """The change in the scores, plus that in the boxes where there are objects."""
+        outputs = ov.compile_model(without(quantized, [name]), "CPU", FLOAT32)(pixels.numpy()).to_tuple()
+        new_logits, new_deltas = map(torch.from_numpy, outputs)
+        moves = ((new_deltas - deltas) / to_box_fractions).square().sum(2)
+        return float((_scores(new_logits, detector) - scores).square().sum() + (moves * scores.amax(2)).sum())
+
+    names = list(_groups(quantized))
+    return sorted(progress(names, "ranking INT8 layers", unit="layer"), key=harm_without)
+
+
+def without(quantized: ov.Model, names: Collection[str]) -> ov.Model:
+    """A copy in which these quantisers are gone, with those on the weights of the layers that they feed."""
+    model = quantized.clone()
+    groups = _groups(model)
+    for name in names:
+        for quantizer in groups[name]:
+            quantizer.output(0).replace(quantizer.input_value(0))
+    model.validate_nodes_and_infer_types()
+    return model
+
+
+def _groups(model: ov.Model) -> dict[str, list[ov.Node]]:
+    """Each activation's quantiser, by name, followed by the weight quantisers that go with it."""
+    groups: dict[str, list[ov.Node]] = {}
+    upstream: dict[str, list[ov.Node]] = {}  # for each node that depends on the image: the group that feeds it
+    for node in model.get_ordered_ops():
+        sources = [value.get_node() for value in node.input_values()]
+        feeding = [upstream[source.name] for source in sources if source.name in upstream]
+        if node.get_type_name() == "Parameter":
+            upstream[node.name] = []
+        elif feeding and node.get_type_name() == "FakeQuantize":
+            upstream[node.name] = groups[node.friendly_name] = [node]
+        elif feeding and node.get_type_name() in _WEIGHTED:
+            if sources[1].get_type_name() == "FakeQuantize" and sources[1].name not in upstream:
+                feeding[0].append(sources[1])
+            upstream[node.name] = []
+        elif feeding:
+            upstream[node.name] = feeding[0]
+    return groups
+
+
+def _pixels(preprocess: Preprocess, split: Split, index: int) -> Tensor:
+    return preprocess(torch.tensor(load_image(split, index))[None]).contiguous()
+
+
+def _scores(logits: Tensor, detector: Detector) -> Tensor:
+    return logits.softmax(2)[..., 1:] if detector.background else logits.sigmoid()

@@ -1,0 +1,99 @@
+"""The OpenVINO target. The network is converted apart from the frame around it, so INT8 and fp16 touch only it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import openvino as ov
+import torch
+from openvino import _offline_transformations as passes
+from torch import Tensor
+
+from ssd.config.export import FileOptions
+from ssd.export.program import STAGES, Deployed, capture, metadata, output_names, silenced
+from ssd.export.to_onnx import suppress_natively, translate
+from ssd.models.detector import Detector
+
+FLOAT32 = {"INFERENCE_PRECISION_HINT": ov.Type.f32}
+
+
+class _Frame(Deployed):
+    """Everything but the network, whose input is a result and whose outputs are arguments."""
+
+    def forward(self, image: Tensor, logits: Tensor, deltas: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+        pixels, mapping = self.prepare(image)
+        return pixels, *(() if self.options.raw else self.finish(logits, deltas, mapping))
+
+
+class Converted:
+    """A detector's two parts, which can be saved with a changed network."""
+
+    def __init__(self, detector: Detector, options: FileOptions) -> None:
+        self.spec, self.options = detector.spec, options
+        module = _Frame(detector, options, suppress_natively)
+        pixels = torch.zeros(2, 3, *self.spec.input_size)
+        with silenced():
+            self.network = ov.convert_model(module.detector, example_input=pixels, input=[-1, *pixels.shape[1:]])
+        # Through ONNX, which has the NMS operation and the branches that OpenVINO's torch reader lacks.
+        program = capture(module, options, *(raw[0] for raw in module.detector(pixels[:1])))
+        frame = translate(program, ["pixels", *([] if options.raw else output_names(options))])
+        self._frame = ov.Core().read_model(frame.SerializeToString(), b"")
+        passes.apply_moc_transformations(self._frame, cf=True)
+        for node in _all_nodes(self._frame):
+            node.get_rt_info()["precise_0"] = ""  # stays float32 where the device runs bf16 or f16
+
+    def save(self, path: Path, int8_network: ov.Model | None = None) -> None:
+        network = (int8_network or self.network).clone()
+        # Transposes constant MatMul weights, also through a FakeQuantize, and relaxes hard-coded Reshapes.
+        passes.apply_moc_transformations(network, cf=False, smart_reshape=True)
+        if int8_network:
+            passes.compress_quantize_weights_transformation(network)
+        elif self.options.fp16_weights:
+            passes.compress_model_transformation(network)
+        model = self._join(network)
+        for key, text in metadata(self.spec, self.options, int8=int8_network is not None).items():
+            model.set_rt_info(text, key)
+        ov.save_model(model, path, compress_to_fp16=False)
+
+    def _join(self, network: ov.Model) -> ov.Model:
+        frame = self._frame.clone()
+        image, *holes = frame.get_parameters()
+        pixels, *detections = (result.input_value(0) for result in frame.get_results())
+        raw = [result.input_value(0) for result in network.get_results()]
+        for hole, source in zip([*network.get_parameters(), *holes], [pixels, *raw], strict=True):
+            for reader in hole.output(0).get_target_inputs():
+                reader.replace_source_output(source)
+        model = ov.Model(detections or raw, [image], "ssd")
+        names = ["image", *STAGES, *output_names(self.options)]
+        for tensor, name in zip([image.output(0), pixels, *raw, *model.outputs], names, strict=True):
+            tensor.get_tensor().set_names({name})
+        image.set_layout(ov.Layout(self.options.layout))
+        return model
+
+
+def _all_nodes(model: ov.Model) -> Iterator[ov.Node]:
+    for node in model.get_ops():
+        yield node
+        if node.get_type_name() == "If":
+            for body in (node.get_then_body(), node.get_else_body()):
+                yield from _all_nodes(body)
+
+
+def write(detector: Detector, path: Path, options: FileOptions) -> None:
+    Converted(detector, options).save(path)
+
+
+def open_stages(path: Path) -> Callable[[np.ndarray], Sequence[np.ndarray]]:
+    model = ov.Core().read_model(path)
+    model.add_outputs(list(STAGES))
+    stages = ov.Model([model.output(name) for name in STAGES], model.get_parameters())
+    compiled = ov.compile_model(stages, "CPU", FLOAT32)
+    return lambda batch: compiled(batch).to_tuple()
+
+
+def count_operations(path: Path) -> Counter[tuple[str, str]]:
+    """As the CPU runs them, which is where a layer left in float shows."""
+    nodes = ov.compile_model(path, "CPU", FLOAT32).get_runtime_model().get_ops()
+    described = (node.get_rt_info() for node in nodes)
+    return Counter((info["layerType"].astype(str), info["runtimePrecision"].astype(str)) for info in described)

@@ -1,0 +1,84 @@
+"""The torch target: a `torch.export` program that needs only torch and torchvision."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, fx
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.nn.functional import pad
+
+from ssd.config.export import FileOptions
+from ssd.export.program import Deployed, capture, metadata
+from ssd.models.detector import Detector
+from ssd.models.postprocess import suppress_at_once
+from ssd.spec import NmsSettings
+
+
+def _suppress_by_row(boxes: Tensor, scores: Tensor, labels: Tensor, classes: int, settings: NmsSettings) -> Tensor:
+    """A loop inside the graph, as one call would cost the square of the batch size."""
+
+    def more(row: Tensor, _: Tensor) -> Tensor:
+        return (row < scores.shape[0]).all()
+
+    def next_row(row: Tensor, result: Tensor) -> tuple[Tensor, Tensor]:
+        # An exported `nms` asserts that it keeps two boxes, so two that cannot overlap anything come along.
+        padded = pad(boxes[row], (0, 0, 0, 2)), pad(scores[row], (0, 2), value=2.0), pad(labels[row], (0, 2))
+        return row + 1, result.index_copy(0, row, suppress_at_once(*padded, classes, settings)[:, :-2])
+
+    return torch.while_loop(more, next_row, (labels.new_zeros(1), scores.new_zeros(scores.shape)))[1]
+
+
+def write(detector: Detector, path: Path, options: FileOptions) -> None:
+    module = Deployed(detector, options, _suppress_by_row)
+    if options.fp16_weights:
+        module.store_weights_in_half()
+    program = capture(module, options)
+    program.example_inputs = None  # they would be stored as a pickle
+    _forget_unused_symbols(program)
+    torch.export.save(program, path, extra_files=metadata(detector.spec, options))
+
+
+def _forget_unused_symbols(program: ExportedProgram) -> None:
+    """Tracing leaves ranges of sizes that it later resolved, and loading would warn about each."""
+    graphs = (module.graph for module in program.graph_module.modules() if isinstance(module, fx.GraphModule))
+    values = [node.meta.get("val") for graph in graphs for node in graph.nodes]
+    used = free_symbols([value for value in values if isinstance(value, Tensor | torch.SymInt)])
+    for symbol in set(program.range_constraints) - set(used):
+        del program.range_constraints[symbol]
+
+
+def open_stages(path: Path) -> Callable[[np.ndarray], Sequence[np.ndarray]]:
+    """The stages are the tensors that cross the detector's boundary, in the order of their first use."""
+    module = torch.export.load(path).module()
+    crossing = dict.fromkeys(
+        source
+        for node in module.graph.nodes
+        for source in node.all_input_nodes
+        if source.op == "call_function" and _is_tensor(source) and _in_detector(source) != _in_detector(node)
+    )
+
+    module.graph.output_node().args = (tuple(crossing),)
+    module.graph.set_codegen(fx.graph.CodeGen())  # which returns them as they are
+    module.recompile()
+    return lambda batch: [stage.detach().numpy() for stage in module(torch.from_numpy(batch))]
+
+
+def _is_tensor(node: fx.Node) -> bool:
+    return isinstance(node.meta.get("val"), Tensor)
+
+
+def _in_detector(node: fx.Node) -> bool:
+    return node.op != "output" and any(name == "detector" for name, _ in node.meta.get("nn_module_stack", {}).values())
+
+
+def count_operations(path: Path) -> Counter[tuple[str, str]]:
+    nodes = torch.export.load(path).graph.nodes
+    return Counter(
+        (node.target.__name__.partition(".")[0], str(node.meta["val"].dtype).removeprefix("torch."))
+        for node in nodes
+        if node.op == "call_function" and _is_tensor(node)
+    )

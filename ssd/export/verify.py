@@ -1,0 +1,112 @@
+"""Comparing a saved file with PyTorch.
+
+Each stage of the file is held to PyTorch's result on the file's own previous stage. So one grey level in the
+resize, or INT8's noise, does not loosen the later checks, and a model that detects nothing is still tested.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ssd.config.export import FileOptions
+from ssd.export.convert import backend
+from ssd.export.program import as_input
+from ssd.export.results import Comparison
+from ssd.models.inference import InferenceModel
+from ssd.runtimes.base import Runtime
+from ssd.spec import ModelSpec
+from ssd.structures import Image
+
+MAX_RAW_ERROR = {"fp32": 1e-4, "fp16": 2e-2, "int8": 0.5}  # by the type of the weights
+MAX_UNMATCHED = 0.02  # rounding can tip a box over a threshold
+BOX_TOLERANCE = 0.05  # pixels
+SCORE_TOLERANCE = 1e-4
+_TIE = 2e-6  # runtimes order scores this close, relatively, as they please
+_MAX_SIDE = 2048
+
+
+@torch.inference_mode()
+def compare(
+    path: Path, runtime: Runtime, reference: InferenceModel, images: Sequence[Image], options: FileOptions
+) -> Comparison:
+    stages = backend(path).open_stages(path)
+    grey_level = _grey_level(reference)
+    shapes, greys, errors, detections, unmatched = [], [], [], 0, 0
+    for batch in _batches(images, reference.spec, options):
+        outputs = [torch.tensor(output) for output in runtime.infer(as_input(batch, options)).values()]
+        pixels, logits, deltas = (torch.tensor(stage) for stage in stages(as_input(batch, options)))
+        expected_pixels, mapping = reference.preprocess.with_mapping(torch.from_numpy(batch))
+        shapes.append(batch.shape[:3])
+        greys.append((pixels - expected_pixels).abs().max() / grey_level)
+        errors += map(_relative_error, outputs if options.raw else (logits, deltas), reference.detector(pixels))
+        if not options.raw:
+            expected = reference.postprocess(logits, deltas, mapping)
+            for row, image_logits in enumerate(logits):
+                ours, theirs = ([part[row, : side[3][row]] for part in side[:3]] for side in (outputs, expected))
+                scores = image_logits.softmax(-1)[:, 1:] if reference.detector.background else image_logits.sigmoid()
+                for twins in (_twins(ours, theirs, scores), _twins(theirs, ours, scores)):
+                    detections, unmatched = detections + len(twins), unmatched + int((~twins).sum())
+    return Comparison(shapes, float(torch.stack(greys).max()), float(torch.stack(errors).max()), detections, unmatched)
+
+
+def mismatches(comparison: Comparison, spec: ModelSpec, weights: str) -> list[str]:
+    """What `comparison` shows to be wrong. NaN fails each test."""
+    problems = []
+    if not comparison.grey_levels <= allowed_grey_levels(spec) + 0.01:
+        problems.append(f"its preprocessing is {comparison.grey_levels:.1f} grey levels off")
+    if not comparison.raw_error <= MAX_RAW_ERROR[weights]:
+        problems.append(f"its raw outputs are off by {comparison.raw_error:.2g} of their size")
+    if comparison.unmatched > MAX_UNMATCHED * comparison.detections:
+        problems.append(f"{comparison.unmatched} of {comparison.detections} detections do not match")
+    return problems
+
+
+def allowed_grey_levels(spec: ModelSpec) -> int:
+    """One for each step that rounds. A bicubic resize rounds twice, and can double the error before it."""
+    levels = 0
+    for step in spec.preprocess:
+        if step.get("interpolation") == "bicubic":
+            levels = 2 * levels + 2
+        elif step.get("interpolation") == "bilinear" or step["op"] == "grayscale":
+            levels += 1
+    return levels
+
+
+def _grey_level(reference: InferenceModel) -> Tensor:
+    black = torch.zeros(1, *reference.spec.input_size, 3, dtype=torch.uint8)
+    return (reference.preprocess(black + 255) - reference.preprocess(black)).abs().max() / 255
+
+
+def _batches(images: Sequence[Image], spec: ModelSpec, options: FileOptions) -> Iterator[np.ndarray]:
+    """One image as it is, three of an odd size, and two of the network's size. Every third is blank."""
+    height, width = (min(side, _MAX_SIDE) for side in images[0].shape[:2])
+    shapes = [(1, height, width), (3, height * 3 // 4 | 1, width * 5 // 4 | 1), (2, *spec.input_size)]
+    used = 0
+    for count, *size in [options.shape] if options.shape else shapes:
+        batch = np.stack([cv2.resize(images[(used + row) % len(images)], size[::-1]) for row in range(count)])
+        batch[1:-1:3] = 0
+        used += count
+        yield batch
+
+
+def _relative_error(actual: Tensor, expected: Tensor) -> Tensor:
+    return (actual - expected).double().norm() / expected.double().norm().clamp(min=1e-30)
+
+
+def _twins(found: Sequence[Tensor], others: Sequence[Tensor], all_scores: Tensor) -> Tensor:
+    """For each detection whose score is not tied with another of `all_scores`, whether `others` has it too."""
+    (boxes, scores, labels), (other_boxes, other_scores, other_labels) = found, others
+    alike = (
+        ((boxes[:, None] - other_boxes).abs().amax(2) <= BOX_TOLERANCE + 1e-5 * boxes.abs().amax(1, keepdim=True))
+        & ((scores[:, None] - other_scores).abs() <= SCORE_TOLERANCE)
+        & (labels[:, None] == other_labels)
+    )
+    rivals = all_scores[all_scores >= scores.min() * (1 - _TIE)].sort().values if len(scores) else scores
+    close = torch.searchsorted(rivals, scores * (1 + _TIE), right=True) - torch.searchsorted(
+        rivals, scores * (1 - _TIE)
+    )
+    return alike.any(1)[close <= 1]
