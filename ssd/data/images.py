@@ -85,8 +85,11 @@ def _orientation(image: PIL.Image.Image, annotated_size: Size | None) -> int:
     if "exif" not in image.info:  # asking a PNG for EXIF that it lacks would decode all of it
         return 1
     orientation = image.getexif().get(ExifTag.Orientation, 1)
-    drawn_as_stored = orientation in _SIDEWAYS and image.size == annotated_size and image.width != image.height
-    return 1 if drawn_as_stored else orientation
+    if orientation in _SIDEWAYS and annotated_size:
+        # Landscape as stored and as annotated, or portrait in both: the boxes are on the stored pixels.
+        drawn_as_stored = (image.width - image.height) * (annotated_size[0] - annotated_size[1]) > 0
+        return 1 if drawn_as_stored else orientation
+    return orientation
 
 
 def _turned(size: Size, orientation: int) -> Size:

@@ -85,7 +85,7 @@ def split_from_arrays(
     counts = np.bincount(owners, minlength=len(paths))
     if counts.max(initial=0) > MAX_BOXES_PER_IMAGE:
         raise SsdError(
-            f"{paths[counts.argmax()]} has {counts.max():,} boxes, "
+            f"{paths[int(counts.argmax())]} has {counts.max():,} boxes, "
             f"over the limit of {MAX_BOXES_PER_IMAGE:,} per image: cut it into tiles"
         )
     with np.errstate(invalid="ignore", over="ignore"):

@@ -16,6 +16,7 @@ from ssd.structures import Problem
 
 MAX_DEPTH = 8  # of folders below the one searched
 
+_RUN_NAME = re.compile(r"[a-z_-]+-\d{8}-\d{6}")  # our own results, which `data.root=.` would take in
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "trainval"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
@@ -90,8 +91,9 @@ class Tree:
     def _listing(self, folder: Path) -> tuple[list[str], list[Path]]:
         if folder not in self._listings:
             names, folders = [], []
+            in_outputs = folder.name == "outputs"
             for entry in list(os.scandir(folder)) if os.access(folder, os.R_OK) and folder.is_dir() else ():
-                if entry.name.startswith((".", "__MACOSX")):
+                if entry.name.startswith((".", "__MACOSX")) or (in_outputs and _RUN_NAME.match(entry.name)):
                     continue
                 if entry.is_file():
                     names.append(entry.name)

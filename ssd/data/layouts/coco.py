@@ -42,7 +42,9 @@ def find(tree: Tree, settings: DataSettings) -> Readers:
 
 def _looks_like_coco(file: Path) -> bool:
     with file.open("rb") as stream:
-        head = stream.read(_HEAD_BYTES)
+        head = stream.read(_HEAD_BYTES).replace(b"\0", b"")  # which leaves UTF-16's keys as ASCII
+    if not head.strip():  # an emptied split must fail when it is read, not vanish
+        return bool(split_named(file.name)) or "coco" in file.name
     is_object = re.match(rb"[^\[{]*\{", head)
     return bool(is_object and _COCO_LIST.search(head)) and b'"format_version"' not in head  # not our results
 

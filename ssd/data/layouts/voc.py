@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
@@ -31,6 +31,7 @@ class _Part:
     files: dict[str, Path]  # by id
     listing: Path | None = None
     without: Path | None = None  # a list of ids to leave out
+    elsewhere: frozenset[str] = frozenset()  # ids in `listing` that another part answers for
 
 
 def find(tree: Tree, settings: DataSettings) -> Readers:
@@ -54,11 +55,24 @@ def find(tree: Tree, settings: DataSettings) -> Readers:
                 others[:] = [part for part in others if part.folder not in chosen]
             parts[name] = [_Part(folder, files) for folder, files in chosen.items()]
         elif source:
-            near = [folder for folder in folders if source.is_relative_to(folder.parent)] or list(folders)
-            parts[name] = [_Part(folder, folders[folder], source) for folder in near[:1]]
+            parts[name] = _share_out(source, folders)
             if name != "train":
-                parts["train"] = [_Part(p.folder, p.files, p.listing, p.without or source) for p in parts["train"]]
+                parts["train"] = [replace(part, without=part.without or source) for part in parts["train"]]
     return {name: partial(_read, tree, name, parts[name], given[name].images) for name in given if parts[name]}
+
+
+def _share_out(listing: Path, folders: dict[Path, dict[str, Path]]) -> list[_Part]:
+    """A list's ids among the years that it lies above, or for its own year alone if it lies in one."""
+    near = [folder for folder in folders if listing.is_relative_to(folder.parent)] or list(folders)
+    parts: list[_Part] = []
+    taken: frozenset[str] = frozenset()
+    for folder in near:
+        listed = frozenset(_listed(listing, folders[folder]))
+        own = listed.intersection(folders[folder]) - taken
+        # The last part is left with any id that no year has, and reports it.
+        parts.append(_Part(folder, folders[folder], listing, None, taken if folder == near[-1] else listed - own))
+        taken |= own
+    return parts
 
 
 def _annotation_folders(tree: Tree, top: Path) -> dict[Path, dict[str, Path]]:
@@ -66,7 +80,7 @@ def _annotation_folders(tree: Tree, top: Path) -> dict[Path, dict[str, Path]]:
     folders = defaultdict(list)
     for file in tree.files(top, ".xml"):
         folders[file.parent].append(file)
-    merged = defaultdict(list)
+    merged: dict[Path, list[Path]] = defaultdict(list)
     for folder, files in folders.items():
         if any(map(_looks_like_voc, files)):
             inside = [path for path in (folder, *folder.parents) if path.is_relative_to(top)]
@@ -120,7 +134,11 @@ def _image_home(tree: Tree, folder: Path) -> Path:
 def _read_part(part: _Part, finder: ImageFinder, problems: list[Problem]) -> list[Labelled]:
     files = part.files
     left_out = _listed(part.without, files) if part.without else {}
-    keys = [key for key in (_listed(part.listing, files) if part.listing else files) if key not in left_out]
+    keys = [
+        key
+        for key in (_listed(part.listing, files) if part.listing else files)
+        if key not in left_out and key not in part.elsewhere
+    ]
 
     names, documents = [], []
     for key in keys:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _SEARCH_DEPTH = 2
 _YAML = (".yaml", ".yml")
+_NAMES_KEY = re.compile(rb"^\S*\bnames\W?\s*:", re.MULTILINE)  # not indented
 _IMAGE_FOLDERS = ("images", "jpegimages")
 
 Sources = dict[str, list[Path]]  # for each split, folders of images and lists of image files
@@ -33,10 +35,12 @@ def find(tree: Tree, settings: DataSettings) -> Readers:
     if names_file is None:
         return {}
     description = _description(tree, names_file)
-    classes = _classes(description.get("names"), names_file)
-
     sources = _declared_sources(tree, description, names_file)
     declared = [source for listed in sources.values() for source in listed]
+    if all(source.is_relative_to(tree.root) for source in declared) and not (settings.names or _has_labels(tree)):
+        return {}  # class names alone are common beside annotations of other kinds
+    classes = _classes(description.get("names"), names_file)
+
     for name, found in _discovered_sources(tree).items():
         if not any(a.is_relative_to(b) or b.is_relative_to(a) for a in found for b in declared):
             sources.setdefault(name, found)
@@ -53,13 +57,13 @@ def find(tree: Tree, settings: DataSettings) -> Readers:
 
 
 def _names_file(tree: Tree) -> Path | None:
-    """The nearest YAML file with `names`, or else plain list of names, if there are labels too."""
+    """The nearest YAML file with `names`, or else the nearest plain list of names."""
     files = [
         file
         for file in tree.files(tree.root, _YAML, _SEARCH_DEPTH)
-        if fold(file.stem) == "data" or b"names:" in file.read_bytes()
+        if fold(file.stem) == "data" or _NAMES_KEY.search(file.read_bytes())
     ] or list(tree.files(tree.root, (".names", ".labels", "classes.txt"), _SEARCH_DEPTH))
-    if not files or not _has_labels(tree):
+    if not files:
         return None
     rank = {file: (len(file.parts), fold(file.stem) != "data") for file in files}
     nearest = [file for file in files if rank[file] == min(rank.values())]
@@ -79,7 +83,8 @@ def _description(tree: Tree, names_file: Path) -> dict[str, Any]:
         try:  # BaseLoader builds only text, lists and mappings: the classes `no` and `007` keep their names
             description = yaml.load("\n".join(read_lines(names_file)), Loader=yaml.BaseLoader)
         except (yaml.YAMLError, RecursionError) as error:
-            raise SsdError(f"{names_file} is not valid YAML: {' '.join(str(error).split())}") from error
+            reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+            raise SsdError(f"{names_file} is not valid YAML: {reason}") from error
         return description if isinstance(description, dict) else {}
     pairs = [line.partition("=") for file in tree.files(names_file.parent, ".data", 0) for line in read_lines(file)]
     return {key.strip(): value.strip() for key, _, value in pairs} | {"names": read_entries(names_file)}
@@ -91,7 +96,7 @@ def _classes(names: object, source: Path) -> dict[int, str]:
     if not (
         isinstance(names, dict)
         and names
-        and all(key.isdecimal() and isinstance(name, str) for key, name in names.items())
+        and all(key.isdecimal() and isinstance(name, str) and name for key, name in names.items())
     ):
         raise SsdError(f"{source} must give the class `names`, as a list or as `number: name` lines")
     classes = dict(sorted((int(key), class_name(name)) for key, name in names.items()))
