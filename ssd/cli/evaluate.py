@@ -84,8 +84,8 @@ def _open_split(config: EvaluateConfig) -> Split:
         from ssd.data.dataset import open_dataset
 
         split = open_dataset(config.data).split(config.data.split)
-    if not len(split):
-        raise SsdError(f"{config.annotations or config.data.root} has no {split.name} images to score")
+    if not (len(split) and split.classes):
+        raise SsdError(f"{config.annotations or config.data.root} has no {split.name} images or no classes to score")
     if dropped := [problem for problem in split.problems if problem.kind == "bad_record"]:
         log.warning(
             "%d annotations cannot be scored. The first, in %s: %s",

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,6 +13,8 @@ from ssd.evaluation.table import DetectionTable, to_xywh
 from ssd.structures import Detections, Split
 
 Engine = Literal["hotcoco", "pycocotools"]
+
+_GROUP_DETECTIONS = 250_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +52,20 @@ def score(
     # The engines never see the data set's own ids: 0, repeats and strings each break one of them.
     image_numbers = image_ranks(split) + 1
     build = {"hotcoco": _hotcoco, "pycocotools": _pycocotools}[engine]
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluator = build(_truth(split, detections), detections, image_numbers, len(split.classes))
-        evaluator.params.maxDets = [1, min(10, max_detections), max_detections]
-        evaluator.evaluate()
-        evaluator.accumulate()
-    return _summarise(evaluator.eval["precision"], evaluator.eval["recall"], split.classes)
+    split = scorable(split)
+    precision, recall = [], []
+    for labels in _class_groups(detections, len(split.classes)):
+        own = split.keep_boxes((split.labels >= labels.start) & (split.labels < labels.stop))
+        found = detections[np.flatnonzero((detections.labels >= labels.start) & (detections.labels < labels.stop))]
+        with contextlib.redirect_stdout(io.StringIO()):
+            evaluator = build(_truth(own, found), found, image_numbers, labels)
+            evaluator.params.maxDets = [1, min(10, max_detections), max_detections]
+            evaluator.evaluate()
+            evaluator.accumulate()
+        precision.append(evaluator.eval["precision"][..., -1].copy())
+        recall.append(evaluator.eval["recall"])
+        del evaluator
+    return _summarise(np.concatenate(precision, axis=2), np.concatenate(recall, axis=1), split.classes)
 
 
 def image_ranks(split: Split) -> np.ndarray:
@@ -68,13 +79,19 @@ def scorable(split: Split) -> Split:
     return split.keep_boxes(np.isfinite(split.boxes).all(axis=1))
 
 
+def _class_groups(found: DetectionTable, class_count: int) -> list[range]:
+    """Classes are scored independently, so the engine, which is heavy on memory, gets a few at a time."""
+    group = np.bincount(found.labels, minlength=class_count).cumsum() // _GROUP_DETECTIONS
+    bounds = [*np.flatnonzero(np.diff(group, prepend=-1)).tolist(), class_count]
+    return [range(start, stop) for start, stop in itertools.pairwise(bounds)]
+
+
 def _truth(split: Split, found: DetectionTable) -> _Truth:
     """The boxes as the engines take them.
 
     VOC ignores every detection that overlaps a difficult box, by plain IoU. To the engines that is
     a box outside all size ranges, given once for each detection that could claim it.
     """
-    split = scorable(split)
     images = split.box_images()
     copies = np.ones(len(images), np.int64)
     if split.difficult.any():
@@ -91,17 +108,17 @@ def _truth(split: Split, found: DetectionTable) -> _Truth:
     return _Truth(*(column.repeat(copies, axis=0) for column in columns))
 
 
-def _index(image_count: int, class_count: int) -> dict[str, list[dict[str, Any]]]:
+def _index(image_count: int, labels: range) -> dict[str, list[dict[str, Any]]]:
     return {
         "images": [{"id": number + 1, "width": 1, "height": 1} for number in range(image_count)],
-        "categories": [{"id": number + 1, "name": str(number)} for number in range(class_count)],
+        "categories": [{"id": label + 1, "name": str(label)} for label in labels],
     }
 
 
-def _hotcoco(truth: _Truth, found: DetectionTable, image_numbers: np.ndarray, class_count: int) -> Any:
+def _hotcoco(truth: _Truth, found: DetectionTable, image_numbers: np.ndarray, labels: range) -> Any:
     from hotcoco import COCO, COCOeval
 
-    index = _index(len(image_numbers), class_count)
+    index = _index(len(image_numbers), labels)
     annotations = COCO.from_arrays(
         index["images"],
         index["categories"],
@@ -115,7 +132,7 @@ def _hotcoco(truth: _Truth, found: DetectionTable, image_numbers: np.ndarray, cl
     return COCOeval(annotations, annotations.load_res(rows), "bbox")
 
 
-def _pycocotools(truth: _Truth, found: DetectionTable, image_numbers: np.ndarray, class_count: int) -> Any:
+def _pycocotools(truth: _Truth, found: DetectionTable, image_numbers: np.ndarray, labels: range) -> Any:
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
@@ -129,7 +146,7 @@ def _pycocotools(truth: _Truth, found: DetectionTable, image_numbers: np.ndarray
         }
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
         coco = COCO()
-        coco.dataset = _index(len(image_numbers), class_count)
+        coco.dataset = _index(len(image_numbers), labels)
         coco.dataset["annotations"] = [dict(zip(columns, row, strict=True)) for row in rows]
         coco.createIndex()
         return coco
@@ -144,19 +161,18 @@ def _pycocotools(truth: _Truth, found: DetectionTable, image_numbers: np.ndarray
 def _summarise(precision: np.ndarray, recall: np.ndarray, classes: Sequence[str]) -> Scores:
     """From the raw arrays, since pycocotools' own summary gives -1 for any limit but 100.
 
-    precision: IoU x recall level x class x size range x limit. recall: the same without recall levels.
+    precision: IoU x recall level x class x size range. recall: IoU x class x size range x limit.
     """
-    at_limit = precision[..., -1]
     sizes = list(enumerate("sml", start=1))  # range 0 is all sizes
     cells = {
-        "AP": at_limit[..., 0],
-        "AP50": at_limit[0, ..., 0],
-        "AP75": at_limit[5, ..., 0],
-        **{f"AP{size}": at_limit[..., index] for index, size in sizes},
+        "AP": precision[..., 0],
+        "AP50": precision[0, ..., 0],
+        "AP75": precision[5, ..., 0],
+        **{f"AP{size}": precision[..., index] for index, size in sizes},
         **{f"AR{limit}": recall[..., 0, index] for index, limit in enumerate((1, 10, 100))},
         **{f"AR{size}": recall[..., index, -1] for index, size in sizes},
     }
-    curves = at_limit[..., 0].copy()
+    curves = precision[..., 0].copy()
     return Scores(
         coco={name: defined_mean(values) for name, values in cells.items()},
         per_class={name: defined_mean(curves[..., label]) for label, name in enumerate(classes)},

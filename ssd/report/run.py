@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -12,6 +12,7 @@ from ssd.benchmark.results import Results
 from ssd.data.checks import DataCheck
 from ssd.errors import SsdError
 from ssd.evaluation.metrics import Metrics
+from ssd.export.results import ExportResult
 from ssd.files import read_result
 
 Result = TypeVar("Result")
@@ -33,7 +34,7 @@ class Run:
     history: list[HistoryLine]
     metrics: Metrics | None
     data: DataCheck | None
-    export: Any
+    export: ExportResult | None
     benchmark: Results | None
 
 
@@ -49,13 +50,16 @@ def read_run(folder: Path) -> Run:
         history=lines,
         metrics=_read(folder / "metrics.json", Metrics),
         data=_read(folder / "data_check.json", DataCheck),
-        export=_read(folder / "export" / "export.json", Any),
+        export=_read(folder / "export" / "export.json", ExportResult),
         benchmark=_read(folder / "benchmark" / BENCHMARK_FILE, Results),
     )
 
 
 def _read(path: Path, kind: type[Result]) -> Result | None:
+    if not path.exists():
+        return None
+    fields = {key: value for key, value in read_result(path).items() if key != "format_version"}
     try:
-        return msgspec.convert(read_result(path), kind, dec_hook=lambda _, text: Path(text)) if path.exists() else None
+        return msgspec.convert(fields, kind, dec_hook=lambda _, text: Path(text))
     except msgspec.ValidationError as error:
         raise SsdError(f"cannot read {path}: {error}") from error

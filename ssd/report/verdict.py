@@ -48,7 +48,8 @@ def confusion_matrix(analysis: Analysis) -> Matrix:
         del names[_MATRIX_CLASSES:]
     folded = len(tallies) - len(names)
     size = len(names) + bool(folded) + 1
-    place = {None: size - 1, **{name: index for index, name in enumerate(names)}}
+    place: dict[str | None, int] = {name: index for index, name in enumerate(names)}
+    place[None] = size - 1
     counts = [[0] * size for _ in range(size)]
     for cell in analysis.confusion:
         counts[place.get(cell.truth, len(names))][place.get(cell.predicted, len(names))] += cell.count

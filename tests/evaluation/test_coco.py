@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ssd.evaluation import coco
 from ssd.evaluation.coco import score
 from tests.evaluation.cases import (
     as_stats,
@@ -88,3 +89,11 @@ def test_a_non_finite_box_matches_nothing(engine):
     split = make_split([[(0, 0, 0, 50, 50), (0, np.nan, 0, 9, 9)]])
     split = replace(split, areas=np.array([2500.0, 81.0]))
     assert score(split, make_detections([[(0, 200, 0, 250, 50, 0.5)]]), engine).coco["AP"] == 0
+
+
+@engines
+def test_scoring_a_few_classes_at_a_time_changes_nothing(engine, monkeypatch):
+    split, found = random_case(1, flags=("crowd", "difficult"))
+    together = score(split, found, engine)
+    monkeypatch.setattr(coco, "_GROUP_DETECTIONS", 1)
+    np.testing.assert_equal(vars(score(split, found, engine)), vars(together))

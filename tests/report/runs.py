@@ -1,6 +1,9 @@
 """Result files for the report's tests. The timings in them are inputs, not measurements."""
 
 from ssd.benchmark.results import Data, Performance, Results, Row
+from ssd.config.compose import compose
+from ssd.config.export import ExportType
+from ssd.export.results import Comparison, ExportedFile, ExportResult, Int8Report, ScoredData
 from ssd.spec import NmsSettings
 
 
@@ -24,3 +27,14 @@ def row(runtime, precision, ap, p50_ms, *, file="model.xml", invalid=()):
 def benchmark(rows):
     data = Data("val", 8, "", False)
     return Results("quick", "end_to_end", [], {"cpu": "a CPU", "memory_gb": 8}, {"python": "3.12"}, data, rows)
+
+
+def export(ap, problem):
+    """One file passes, one has `problem`, and INT8 falls short."""
+    comparison = Comparison([(1, 64, 64)], 0.5, 1e-6, 40, 0)
+    files = [
+        ExportedFile("model.xml", ExportType.OPENVINO, False, 4_000_000, ap, comparison, [], []),
+        ExportedFile("model.onnx", ExportType.ONNX, False, 4_000_000, None, comparison, [problem], []),
+    ]
+    int8 = Int8Report("failed", "INT8 keeps too little of the AP")
+    return ExportResult("best.pt", True, compose("train").export, ScoredData("val", 8, True), ap, files, int8, False)

@@ -15,7 +15,7 @@ from ssd.evaluation.table import DetectionTable
 from ssd.files import write_result
 from ssd.report.page import write_report
 from tests.evaluation.cases import make_detections, make_split
-from tests.report.runs import benchmark, row
+from tests.report.runs import benchmark, export, row
 
 MARKUP = """<img src=x onerror="document.title='ran'"></style><script>document.title='ran'</script>{{ 7 * 7 }}"""
 CONFIG = compose("evaluate", ["weights=best.pt", "evaluation.analysis=true", "evaluation.resamples=10"])
@@ -71,6 +71,7 @@ def write_run(folder, dataset, classes):
     ap = metrics.coco["AP"]
     rows = [row("torch", "fp32", ap, 20), row("openvino", "fp32", ap, 7.5), row("openvino", "int8", ap / 2, 2)]
     write_result(folder / "benchmark" / "benchmark.json", benchmark(rows))
+    write_result(folder / "export" / "export.json", export(ap, problem=classes[0]))
     return write_report(folder, split), metrics
 
 
@@ -81,6 +82,7 @@ def test_the_verdict_comes_first_and_the_page_fits_any_width(page, tmp_path, dat
     page.goto(path.as_uri())
     assert page.locator("#verdict .figure").all_inner_texts() == [f"{metrics.coco['AP']:.3f}", "0.600", "7.5 ms"]
     assert page.locator("#verdict .lede .tag").all_inner_texts() == ["synthetic data"]
+    assert "failed model.onnx" in page.locator("#verdict").inner_text()
     assert page.locator("nav a").all_inner_texts() == page.locator("h2").all_inner_texts()
     assert sorted(page.locator(".classes th[scope=row]").all_text_contents()) == sorted(classes)
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [160] * 3
@@ -97,7 +99,7 @@ def test_names_stay_text(page, tmp_path, dataset):
     path, _ = write_run(tmp_path, dataset, [MARKUP, "猫", "items"])
     page.goto(path.as_uri())
     assert page.locator("script, img:not(.photo img)").count() == 0
-    for section in ("verdict", "accuracy", "errors", "images", "data", "setup"):
+    for section in ("verdict", "accuracy", "errors", "images", "data", "export", "setup"):
         assert MARKUP in page.locator(f"#{section}").text_content()
     assert page.locator(".box.missed").get_attribute("title") == f"{MARKUP}: missed"
 
