@@ -32,9 +32,12 @@ def convert_checkpoint(checkpoint: Path, wanted: RuntimeSettings, dataset: Datas
         return checkpoint
 
     from ssd.checkpoint import load_detector
-    from ssd.export.convert import write_model
+    from ssd.export.convert import write_int8, write_model
 
     detector = load_detector(checkpoint)
     log.info("Converting %s to %s", checkpoint.name, path.name)
-    write_model(detector, path)
+    if int8:
+        write_int8(detector, dataset.split(dataset.split_names[0]), path)
+    else:
+        write_model(detector, path)
     return path

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-_FIRST_LOAD = 0.85  # of the probed capacity: a queue grows without bound as its load nears 1
-_STEP_UP, _STEP_DOWN = 1.2, 0.7
+_FIRST_LOAD = 0.8  # of the probed capacity: a queue grows without bound as its load nears 1
+_STEP_UP, _STEP_DOWN = 1.2, 0.6
 _MAX_TRIALS = 10
 
 
@@ -16,10 +16,13 @@ class Verdict(Protocol):
 Trial = TypeVar("Trial", bound=Verdict)
 
 
-def highest_valid_rate(trial: Callable[[float], Trial], capacity: float, resolution: float) -> tuple[float, Trial]:
+def highest_valid_rate(
+    trial: Callable[[float], Trial], capacity: float, resolution: float, affordable: Callable[[float], bool]
+) -> tuple[float, Trial]:
     """The highest rate that passed and its trial; if none did, the lowest one tried.
 
     It steps out from a probed `capacity` until it has a pass and a failure, then bisects to `resolution`.
+    It stops short of a rate that is not `affordable`: the lower the rate, the longer a trial takes.
     """
     passed: tuple[float, Trial] | None = None
     failed: tuple[float, Trial] | None = None
@@ -35,5 +38,7 @@ def highest_valid_rate(trial: Callable[[float], Trial], capacity: float, resolut
         elif failed[0] - passed[0] > resolution * failed[0]:
             rate = (passed[0] + failed[0]) / 2
         else:
+            break
+        if not affordable(rate):
             break
     return passed or latest

@@ -3,6 +3,7 @@
 import math
 import shutil
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ _MAX_ATTEMPTS = 6
 _HEADROOM = 1.1  # on Offline's probed rate, besides LoadGen's own tenth
 _BACK_OFF = 0.95  # on Server's rate, when the full-length run fails where a short one passed
 _TOKEN_QUERIES = 16
+_SERVICE_SHARE = 0.25  # of Server's bound; the rest is for waiting in the queue
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,14 @@ class Profile:
     probe_seconds: float
     search_seconds: float  # the least duration of each trial in Server's search
     search_resolution: float
+    search_budget: float  # seconds, for the whole search
 
     @classmethod
     def of(cls, settings: BenchmarkSettings) -> "Profile":
         if settings.profile == "official":
-            return cls(600, 24_576, 10, 30, 0.02)
+            return cls(600, 24_576, 10, 30, 0.02, 3600)
         seconds = settings.quick_seconds
-        return cls(seconds, 1, seconds / 5, seconds, 0.1)
+        return cls(seconds, 1, seconds / 5, seconds, 0.1, 180)
 
 
 def measure(workload: Workload, scenario: Scenario, settings: BenchmarkSettings, folder: Path) -> Performance:
@@ -58,6 +61,14 @@ def measure(workload: Workload, scenario: Scenario, settings: BenchmarkSettings,
             tail = f"p99 was {result.p99_ms:.1f} ms against a bound of {settings.latency_bound_ms:g} ms"
             result.reason = f"{tail}, which latency_bound_ms sets. {run.reason}"
     return result
+
+
+def server_streams(workload: Workload, bound_ms: float) -> int:
+    """Fewer streams than are best for throughput, if one image would otherwise use up much of the bound."""
+    streams, latency_ms = workload.runtime.streams, probe(workload, 0).percentile_ms(0)
+    while streams > 1 and latency_ms > bound_ms * _SERVICE_SHARE:
+        streams, latency_ms = streams // 2, latency_ms / 2
+    return streams
 
 
 def detect_through_loadgen(workload: Workload, scenario: Scenario, folder: Path) -> list[Detections]:
@@ -97,25 +108,31 @@ class _Runs:
         return run
 
     def server(self, bound: float) -> Run:
-        def trial(rate: float, seconds: float = self.profile.search_seconds, **fields: Any) -> Run:
+        profile, start = self.profile, time.monotonic()
+        alone = probe(self.workload, profile.probe_seconds)
+        capacity = probe_saturated(self.workload, profile.probe_seconds).images_per_s
+
+        def trial(rate: float, seconds: float = profile.search_seconds, patience: float = 2, **fields: Any) -> Run:
+            # LoadGen gives up on a trial, as invalid, once the queue would take `patience` bounds to clear.
+            longest_queue = patience * bound * max(rate, capacity) + self.workload.workers
             return self._run(
                 rate,
                 min_duration_ms=round(1000 * seconds),
                 server_target_qps=rate,
                 server_target_latency_ns=round(bound * 1e9),
-                # So long a queue is far beyond the bound, and LoadGen need not finish the trial.
-                server_max_async_queries=math.ceil(4 * rate * bound) + 8,
+                server_max_async_queries=math.ceil(longest_queue),
                 **fields,
             )
 
-        alone = probe(self.workload, self.profile.probe_seconds)
-        if alone.percentile_ms(50) > 1000 * bound:  # no rate can pass: a token run has LoadGen say so
+        def affordable(rate: float) -> bool:
+            return time.monotonic() - start + _MIN_QUERIES["server"] / rate < profile.search_budget
+
+        if alone.latencies.min() > bound:  # no rate can pass: a token run has LoadGen say so
             return trial(alone.images_per_s / 2, 0, min_query_count=_TOKEN_QUERIES)
-        capacity = probe_saturated(self.workload, self.profile.probe_seconds).images_per_s
-        rate, run = highest_valid_rate(trial, capacity, self.profile.search_resolution)
-        if run.valid and self.profile.seconds > self.profile.search_seconds:
+        rate, run = highest_valid_rate(trial, capacity, profile.search_resolution, affordable)
+        if run.valid and profile.seconds > profile.search_seconds:
             for attempt in range(_MAX_ATTEMPTS):
-                if (run := trial(rate * _BACK_OFF**attempt, self.profile.seconds)).valid:
+                if (run := trial(rate * _BACK_OFF**attempt, profile.seconds, patience=50)).valid:
                     break
         return run
 

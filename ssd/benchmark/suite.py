@@ -2,65 +2,79 @@
 
 import logging
 import time
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any, get_args
 
 from ssd.benchmark import provenance
 from ssd.benchmark.results import Row
-from ssd.benchmark.scenarios import detect_through_loadgen, measure
+from ssd.benchmark.scenarios import detect_through_loadgen, measure, server_streams
 from ssd.benchmark.tables import scenario_line
 from ssd.benchmark.workload import Workload
 from ssd.config.benchmark import BenchmarkSettings, Scenario
 from ssd.data.classes import align
 from ssd.evaluation.coco import score
 from ssd.runtimes import open_runtime
-from ssd.runtimes.base import Runtime
 from ssd.spec import ModelSpec
 from ssd.structures import Split
 
 log = logging.getLogger(__name__)
 
 
-def benchmark_file(
-    path: Path,
-    split: Split,
-    settings: BenchmarkSettings,
-    folder: Path,
-    opener: Callable[..., Runtime] = open_runtime,
-) -> Row:
+def benchmark_file(path: Path, split: Split, settings: BenchmarkSettings, folder: Path) -> Row:
     """LoadGen's logs go to `folder/SCENARIO`, and those of accuracy mode to `folder/SCENARIO/accuracy`."""
-    scenarios = list(dict.fromkeys(settings.scenarios))
-    # A quick run scores once, since scoring takes longer than its timing does.
+    scenarios = [name for name in get_args(Scenario) if name in settings.scenarios]
+    # A quick run scores once, since scoring can take longer than all its timing.
     once = settings.profile == "quick" and "performance" in settings.modes
     scored = [] if "accuracy" not in settings.modes else scenarios[-1:] if once else scenarios
-    row = None
-    # SingleStream gives the whole device to one image. The others share a runtime built for throughput.
-    for throughput in (False, True):
-        if not (group := [name for name in scenarios if (name != "single_stream") == throughput]):
-            continue
-        options = settings.runtime_options() | ({} if throughput else {"batch_size": 1})
-        start = time.perf_counter()
-        runtime = opener(path, throughput=throughput, **options)
-        load_seconds = time.perf_counter() - start
-        if can_score(runtime.spec, split):
-            split = align(split, runtime.spec.classes)
-        workload = Workload(runtime, split, settings.scope)
-        first_call_ms = workload.warm_up()
-        row = row or _describe(path, workload, load_seconds, first_call_ms)
-        for name in group:
-            if "performance" in settings.modes:
-                row.scenarios[name] = measure(workload, name, settings, folder / name)
-                log.info("  %s", scenario_line(name, row.scenarios[name]))
-            if name in scored and can_score(runtime.spec, split):
-                _score(row, workload, name, folder / name / "accuracy")
-        row.device_memory_mb = runtime.peak_device_memory_mb()
-        del runtime, workload  # so that the next runtime's memory is its own
+    loader, row = _Loader(path, split, settings), None
+    for name in scenarios:
+        loader.load_for(name)
+        row = row or _describe(loader)
+        if "performance" in settings.modes:
+            row.scenarios[name] = measure(loader.workload, name, settings, folder / name)
+            log.info("  %s", scenario_line(name, row.scenarios[name]))
+        if name in scored and can_score(loader.workload.runtime.spec, split):
+            _score(row, loader.workload, name, folder / name / "accuracy")
     assert row is not None
+    row.device_memory_mb = loader.workload.runtime.peak_device_memory_mb()
     if single := row.scenarios.get("single_stream"):
         row.p50_ms, row.p90_ms, row.p99_ms = single.p50_ms, single.p90_ms, single.p99_ms
     if offline := row.scenarios.get("offline"):
         row.images_per_s = offline.value
     return row
+
+
+class _Loader:
+    """Holds one warmed-up runtime at a time, and loads another when a scenario needs other settings."""
+
+    workload: Workload
+
+    def __init__(self, path: Path, split: Split, settings: BenchmarkSettings) -> None:
+        self.path, self._split, self._settings = path, split, settings
+        self._loaded_with: dict[str, Any] | None = None
+
+    def load_for(self, scenario: Scenario) -> None:
+        if scenario == "single_stream":  # the whole device works on one image
+            self._load(batch_size=1)
+            return
+        self._load(throughput=True)
+        if scenario == "server" and self._settings.streams is None:
+            streams = server_streams(self.workload, self._settings.latency_bound_ms)
+            if streams < self.workload.runtime.streams:
+                self._load(throughput=True, streams=streams)
+
+    def _load(self, **changes: Any) -> None:
+        if changes == self._loaded_with:
+            return
+        if self._loaded_with:
+            del self.workload  # so that the next one's memory is its own
+        start = time.perf_counter()
+        runtime = open_runtime(self.path, **self._settings.runtime_options() | changes)
+        self.load_seconds = time.perf_counter() - start
+        if can_score(runtime.spec, self._split):
+            self._split = align(self._split, runtime.spec.classes)
+        self.workload, self._loaded_with = Workload(runtime, self._split, self._settings.scope), changes
+        self.first_call_ms = self.workload.warm_up()
 
 
 def can_score(spec: ModelSpec, split: Split) -> bool:
@@ -74,7 +88,8 @@ def _score(row: Row, workload: Workload, scenario: Scenario, folder: Path) -> No
     row.AP, row.AP50 = coco["AP"], coco["AP50"]
 
 
-def _describe(path: Path, workload: Workload, load_seconds: float, first_call_ms: float) -> Row:
+def _describe(loader: _Loader) -> Row:
+    path, workload = loader.path, loader.workload
     runtime, spec = workload.runtime, workload.runtime.spec
     log.info("Benchmarking %s: %s on %s, %s", path.name, runtime.name, runtime.device, runtime.precision)
     return Row(
@@ -90,7 +105,7 @@ def _describe(path: Path, workload: Workload, load_seconds: float, first_call_ms
         device=runtime.device,
         device_name=runtime.device_name,
         precision=runtime.precision,
-        load_seconds=load_seconds,
-        first_call_ms=first_call_ms,
+        load_seconds=loader.load_seconds,
+        first_call_ms=loader.first_call_ms,
         stages_ms=workload.breakdown(),
     )

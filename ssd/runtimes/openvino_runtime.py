@@ -156,6 +156,7 @@ def _properties(target: str, settings: RuntimeSettings, throughput: bool) -> dic
         properties["PERFORMANCE_HINT_NUM_REQUESTS"] = settings.streams and str(settings.streams)
     if target == "CPU":
         properties["INFERENCE_NUM_THREADS"] = settings.threads
+        properties["ENABLE_CPU_PINNING"] = False  # a pinned thread cannot leave a core that another process has taken
     if target.startswith("GPU"):  # batches are ours to form
         properties["ALLOW_AUTO_BATCHING"] = False
     return {key: value for key, value in properties.items() if value is not None}

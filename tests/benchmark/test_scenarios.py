@@ -56,7 +56,7 @@ def test_offline_fills_its_batches(split, tmp_path):
 
 def test_offline_runs_again_when_its_probe_was_too_slow(split, tmp_path, monkeypatch):
     monkeypatch.setattr(scenarios, "probe_saturated", lambda *_: Probe(0.001, np.ones(1)))
-    monkeypatch.setattr(Profile, "of", lambda _: Profile(2, 1, 0, 2, 0.1))
+    monkeypatch.setattr(Profile, "of", lambda _: Profile(2, 1, 0, 2, 0.1, 0))
     result = measure(loaded(FakeRuntime(0.1), split), "offline", settings(), tmp_path)
     assert [attempt.valid for attempt in result.attempts] == [False] * (len(result.attempts) - 1) + [True]
     assert len(result.attempts) > 1 and read_detail_log(tmp_path)["result_validity"] == "VALID"
