@@ -45,15 +45,26 @@ def run_command(command: str, argv: Sequence[str] | None = None) -> int:
         return 0
     _show_only_our_messages()
     try:
-        for config in _configs(command, words):
-            import_module(f"ssd.cli.{command}").run(config)
-    except (SsdError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+        # A run that fails does not cost the rest of a sweep.
+        return max([_run(command, config) for config in _configs(command, words)])
+    except SsdError as error:
+        return _fail(error)
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+
+
+def _run(command: str, config: object) -> int:
+    try:
+        import_module(f"ssd.cli.{command}").run(config)
+    except (SsdError, OSError) as error:
+        return _fail(error)
     return 0
+
+
+def _fail(error: Exception) -> int:
+    print(f"error: {error}", file=sys.stderr)
+    return 1
 
 
 def _configs(command: str, words: list[str]) -> list[object]:

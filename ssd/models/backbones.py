@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,6 @@ from torch.nn.utils import fuse_conv_bn_weights
 
 from ssd.errors import SsdError
 from ssd.models.detector import probe
-
-_PROBE_SIZE = (128, 128)
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,13 @@ def timm_model(name: str, pretrained: Pretrained | None, **arguments: Any) -> nn
     try:
         file = pretrained.file or _cached_weights(name)
         overlay = {"file": str(file), "custom_load": False} if file else {}
-        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
+        create = partial(timm.create_model, name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
+        model = create()
+        # timm passes over tensors that the file lacks, which then differ from one model to the next.
+        for key, tensor in create().state_dict().items() if pretrained.file else ():
+            if not tensor.equal(model.state_dict()[key]):
+                raise ValueError(f"it lacks {key}")
+        return model
     except Exception as error:  # the hub's client, safetensors and torch each raise their own
         reason = str(error).strip().partition("\n")[0][:160] or type(error).__name__
         if pretrained.file:
@@ -97,9 +102,7 @@ class TimmBackbone(nn.Module):
         """Watch one forward pass, which shows each layer's stride and which BatchNorm follows which convolution."""
         calls: list[tuple[nn.Module, Tensor, Tensor]] = []
         hooks = [
-            layer.register_forward_hook(
-                lambda layer, inputs, output: calls.append((layer, inputs[0], output))
-            )
+            layer.register_forward_hook(lambda layer, inputs, output: calls.append((layer, inputs[0], output)))
             for layer in self.body.modules()
             if isinstance(layer, nn.Conv2d | nn.BatchNorm2d | nn.LayerNorm)
         ]
@@ -110,16 +113,12 @@ class TimmBackbone(nn.Module):
         previous, previous_output = None, None
         for layer, layer_input, output in calls:
             if (
-                isinstance(layer, nn.Conv2d)
-                and 1 < output.shape[2] < input_size[0] // max(frozen_stride, 1)
+                (isinstance(layer, nn.Conv2d)
+                and 1 < output.shape[2] < input_size[0] // max(frozen_stride, 1))
                 or not frozen_stride
             ):
                 break
-            if (
-                isinstance(layer, nn.BatchNorm2d)
-                and type(previous) is nn.Conv2d
-                and layer_input is previous_output
-            ):
+            if isinstance(layer, nn.BatchNorm2d) and type(previous) is nn.Conv2d and layer_input is previous_output:
                 self.body.set_submodule(names[layer], _fold(previous, layer))
             layer.requires_grad_(False)
             previous, previous_output = layer, output

@@ -74,8 +74,8 @@ class Trainer:
         epochs = math.ceil(timetable.total_steps / timetable.steps_per_epoch)
         return (
             f"Training {spec.architecture} at {spec.input_size[1]}x{spec.input_size[0]} for up to {epochs} epochs, "
-            f"batch {timetable.batch_size}, on {distributed.world_size()} x {learner.device.type} in {learner.precision}"
-            + (f", from step {self.state.step}" if self.state.step else "")
+            f"batch {timetable.batch_size}, on {distributed.world_size()} x {learner.device.type} "
+            f"in {learner.precision}" + (f", from step {self.state.step}" if self.state.step else "")
         )
 
     def fit(self, clock_start: float) -> None:
@@ -85,11 +85,14 @@ class Trainer:
         self._tell("started", self.state.step, self.state.history)
         order = self._order()
         on_gpu = self.learner.device.type == "cuda"
-        with explained(len(order.share()[0])), stop_requests() as stop:
-            with load_batches(self._dataset(), order, self._workers(), pin=on_gpu) as batches:
-                while not self.state.finished:
-                    self._step(batches)
-                    self._after_step(stop.is_set())
+        with (
+            explained(len(order.share()[0])),
+            load_batches(self._dataset(), order, self._workers(), pin=on_gpu) as batches,
+            stop_requests() as stop,
+        ):
+            while not self.state.finished:
+                self._step(batches)
+                self._after_step(stop.is_set())
         self._tell("finished", self._reached_target())
 
     def _step(self, batches: Iterator[Batch]) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def trainable(split: Split, settings: LoopSettings) -> Split:
     """The boxes and images that this recipe learns from."""
-    split = split.with_clean_boxes()
+    split = split.subset(np.flatnonzero(split.sizes.all(axis=1))).with_clean_boxes()  # size 0: no readable header
     if not settings.crowd_boxes:
         split = split.keep_boxes(~split.crowd)
     if not len(split.boxes):
@@ -35,9 +36,7 @@ def trainable(split: Split, settings: LoopSettings) -> Split:
 def initial_detector(settings: ModelSettings, split: Split, weights: Path | None, seed: int) -> Detector:
     torch.manual_seed(seed)
     if weights is None:
-        pretrained = (
-            Pretrained(settings.backbone_file) if settings.pretrained or settings.backbone_file else None
-        )
+        pretrained = Pretrained(settings.backbone_file) if settings.pretrained or settings.backbone_file else None
         if not pretrained and "frozen_stride" in settings.options:  # random layers are not worth keeping
             settings = replace(settings, options=settings.options | {"frozen_stride": 0})
         detector = build_detector(make_spec(settings, split.classes, split), pretrained)
@@ -52,23 +51,23 @@ def initial_detector(settings: ModelSettings, split: Split, weights: Path | None
 
 
 def _inherit(settings: ModelSettings, source: ModelSpec) -> ModelSettings:
-    """The source's model, but for what the user has changed and what is fitted to the data."""
+    """The source's model, but for what the user has changed. Its default boxes stay: its head is tuned to them."""
     if settings.architecture not in (source.architecture, "ssd"):
         raise SsdError(f"weights holds a {source.architecture} model, but model is {settings.architecture}")
     default: ModelSettings = compose("train", [f"model={settings.architecture}"]).model
-    own_choices = {key: value for key, value in asdict(settings).items() if value != getattr(default, key)}
     options = dict(source.options)
     if settings.architecture == source.architecture:
-        options |= {
-            key: value
-            for key, value in settings.options.items()
-            if value is None or value != default.options.get(key)
-        }
+        options |= _changes(settings.options, default.options)
+        if any(options.get(key) != source.options.get(key) for key in ("strides", "shapes_per_cell")):
+            options["anchor_shapes"] = settings.options["anchor_shapes"]
     inherited = {
         "preprocess": source.preprocess,
         "nms": source.nms,
         "input_size": None if source.architecture == "ssd" else source.input_size,
     }
-    return replace(
-        settings, **(inherited | own_choices | {"architecture": source.architecture, "options": options})
-    )
+    own = _changes(asdict(settings), asdict(default))
+    return replace(settings, **(inherited | own | {"architecture": source.architecture, "options": options}))
+
+
+def _changes(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value != defaults.get(key)}
