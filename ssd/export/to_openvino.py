@@ -8,6 +8,7 @@ import numpy as np
 import openvino as ov
 import torch
 from openvino import _offline_transformations as passes
+from openvino import opset13
 from torch import Tensor
 
 from ssd.config.export import FileOptions
@@ -40,6 +41,7 @@ class Converted:
         frame = translate(program, ["pixels", *([] if options.raw else output_names(options))])
         self._frame = ov.Core().read_model(frame.SerializeToString(), b"")
         passes.apply_moc_transformations(self._frame, cf=True)
+        _hold_branch_results(self._frame)
         for node in _all_nodes(self._frame):
             node.get_rt_info()["precise_0"] = ""  # stays float32 where the device runs bf16 or f16
 
@@ -70,6 +72,21 @@ class Converted:
             tensor.get_tensor().set_names({name})
         image.set_layout(ov.Layout(self.options.layout))
         return model
+
+
+def _hold_branch_results(model: ov.Model) -> None:
+    """Pass each result of an If through a slice of the whole batch, which folds away at a static shape.
+
+    At a new shape, OpenVINO's CPU plugin can reallocate such a result before it is read, and then computes on
+    garbage. It keeps a tensor whose reader has a shape that depends on data, as this slice has.
+    """
+    zero, one = np.array([0]), np.array([1])
+    batch = opset13.gather(opset13.shape_of(model.get_parameters()[0]), zero, 0)
+    for result in (each for node in model.get_ops() if node.get_type_name() == "If" for each in node.outputs()):
+        readers = result.get_target_inputs()
+        held = opset13.slice(result, zero, batch, one, zero)
+        for reader in readers:
+            reader.replace_source_output(held.output(0))
 
 
 def _all_nodes(model: ov.Model) -> Iterator[ov.Node]:
