@@ -6,5 +6,4 @@ defaults:
 weights: null  # score this checkpoint or export, with pycocotools, instead of training
 seeds: [0, 1, 2, 3, 4]  # a run for each; MLPerf scores five
 stages: [train]
-output_dir: null  # null makes a new folder under outputs/
-resume: null  # that folder, with the same settings, to carry on with its runs
+output_dir: null  # null makes a new folder under outputs/; the same command with the same folder carries on

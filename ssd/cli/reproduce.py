@@ -27,14 +27,19 @@ log = logging.getLogger(__name__)
 def run(config: ReproduceConfig) -> Reproduction:
     """A failure on the official data and recipe is an error, raised once `reproduction.json` is written."""
     with distributed.session():
-        if config.resume and not config.resume.is_dir():
-            raise SsdError(f"resume {config.resume} is not a folder")
-        folder = distributed.on_first_rank(lambda: config.resume or new_output_dir(config.output_dir, "reproduce"))
+        folder = distributed.on_first_rank(lambda: _folder(config))
         result = _score(config.weights, config, folder) if config.weights else _train(config, folder)
         distributed.on_first_rank(lambda: _record(result, folder))
     if result.verdict == "fail":
         raise SsdError(f"{result.model} does not reproduce its published result: {'; '.join(result.reasons)}")
     return result
+
+
+def _folder(config: ReproduceConfig) -> Path:
+    """A used one is taken up again. Each run in it refuses settings other than its own."""
+    if config.output_dir and not config.weights and any(config.output_dir.glob("seed-*")):
+        return config.output_dir
+    return new_output_dir(config.output_dir, "reproduce")
 
 
 def _score(weights: Path, config: ReproduceConfig, folder: Path) -> Reproduction:
@@ -55,7 +60,7 @@ def _train(config: ReproduceConfig, folder: Path) -> Reproduction:
     for seed in config.seeds:  # a finished run is kept as it is, and an unfinished one carries on
         if distributed.rank() == 0:
             log.info("seed %d", seed)
-        own = {"seed": seed, "output_dir": folder / f"seed-{seed}", "resume": None}
+        own = {"seed": seed, "output_dir": folder / f"seed-{seed}"}
         logs[seed] = train.run(TrainConfig(**(shared | own))) / "mlperf.log"
     return distributed.on_first_rank(lambda: _judge(config, logs, folder))
 

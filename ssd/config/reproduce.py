@@ -18,5 +18,7 @@ class ReproduceConfig(TrainConfig, frozen=True):
     def __post_init__(self) -> None:
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds must all differ")
+        if self.resume:
+            raise ValueError("to carry on, repeat the command with the same output_dir instead of resume")
         if "train" not in self.stages:
             raise ValueError("stages must include train")
