@@ -2,12 +2,16 @@
 
 import itertools
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from ssd.benchmark.workload import Workload
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -19,16 +23,17 @@ class Probe:
         return 1000 * float(np.percentile(self.latencies, percent))
 
 
-def probe(workload: Workload, seconds: float, callers: int = 1, batch_size: int = 1) -> Probe:
+def time_calls(
+    run: Callable[[list[Item]], object], items: Sequence[Item], seconds: float, callers: int = 1, batch_size: int = 1
+) -> Probe:
     """`callers` threads run batches back to back: for `seconds`, and at least two each."""
-    loaded = workload.loaded
     start = time.perf_counter()
 
     def call(caller: int) -> list[float]:
-        indices = itertools.islice(itertools.cycle(loaded), caller * batch_size, None)
+        supply = itertools.islice(itertools.cycle(items), caller * batch_size, None)
         marks = [time.perf_counter()]
         while marks[-1] - start < seconds or len(marks) < 3:
-            workload.run(list(itertools.islice(indices, batch_size)))
+            run(list(itertools.islice(supply, batch_size)))
             marks.append(time.perf_counter())
         return marks
 
@@ -37,5 +42,11 @@ def probe(workload: Workload, seconds: float, callers: int = 1, batch_size: int 
     return Probe(len(latencies) * batch_size / (time.perf_counter() - start), latencies)
 
 
+def probe(workload: Workload, seconds: float, batch_size: int = 1) -> Probe:
+    """One query at a time."""
+    return time_calls(workload.run, workload.loaded, seconds, 1, batch_size)
+
+
 def probe_saturated(workload: Workload, seconds: float) -> Probe:
-    return probe(workload, seconds, workload.workers, workload.runtime.batch_size)
+    """With the device kept full."""
+    return time_calls(workload.run, workload.loaded, seconds, workload.workers, workload.runtime.batch_size)

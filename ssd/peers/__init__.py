@@ -1,0 +1,13 @@
+"""ssd-suite beside the tools that it would replace. A work is a function from a `Context` to its contests."""
+
+# Name -> the function, as module:name within this package, and the settings that it cannot do without.
+WORKS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "ssdlite320": ("inference:ssdlite320", ("ssdlite320", "coco_root")),
+    "ssd300": ("inference:ssd300", ("ssd300", "coco_root")),
+    "preset": ("inference:preset", ("preset", "stock_state")),
+    "offline_ssd300": ("offline:ssd300", ("ssd300", "coco_root")),
+    "offline_everyday": ("offline:everyday", ("everyday",)),
+    "scoring": ("commands:scoring", ()),
+    "annotations": ("commands:annotations", ()),
+    "startup": ("commands:startup", ()),
+}
