@@ -36,22 +36,22 @@ def draw_boxes(
     font = _font(max(10, max(canvas.size) // 64))
     line_width = max(2, max(canvas.size) // 400)
     pen = ImageDraw.Draw(canvas)
-    for row in reversed(range(len(corners))):
-        left, top, right, bottom = corners[row].round().tolist()
-        colour = _class_colour(int(labels[row]))
-        pen.rectangle((left, top, right, bottom), outline=colour, width=line_width)
+    back_to_front = list(enumerate(corners.round().tolist()))[::-1]
+    for row, box in back_to_front:
+        pen.rectangle(box, outline=_class_colour(int(labels[row])), width=line_width)
+    for row, (left, top, _, _) in back_to_front:  # after all the outlines, so that none crosses a name
         name = " ".join(classes[labels[row]].split())
         text = f" {name} " if scores is None else f" {name} {scores[row]:.2f} "
         width, height = font.getlength(text), sum(font.getmetrics())
         x, y = max(0, min(left, canvas.width - width)), max(0, top - height)
-        pen.rectangle((x, y, x + width, y + height), fill=colour)
+        pen.rectangle((x, y, x + width, y + height), fill=_class_colour(int(labels[row])))
         pen.text((x, y), text, fill="black", font=font)
     return canvas
 
 
 def _class_colour(label: int) -> tuple[int, int, int]:
     """Light enough for black text."""
-    red, green, blue = colorsys.hls_to_rgb((0.13 + label * _GOLDEN_RATIO) % 1, 0.68, 1.0)
+    red, green, blue = colorsys.hls_to_rgb((0.13 + label * _GOLDEN_RATIO) % 1, 0.72, 1.0)
     return round(255 * red), round(255 * green), round(255 * blue)
 
 

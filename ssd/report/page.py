@@ -11,7 +11,7 @@ from ssd.evaluation.measure import fraction
 from ssd.files import write_bytes
 from ssd.report import charts, verdict
 from ssd.report.pictures import picture
-from ssd.report.run import read_run
+from ssd.report.run import Run, read_run
 from ssd.structures import Split
 
 
@@ -33,11 +33,10 @@ def write_report(run_dir: Path, split: Split | None) -> Path:
         "basename": os.path.basename,
     }
     templates.globals |= {"charts": charts, "verdict": verdict}
-    float_ap = run.metrics.coco["AP"] if run.metrics else None
     page = templates.get_template("report.html").render(
         vars(run),
         analysis=run.metrics and run.metrics.analysis,
-        fastest=run.benchmark and verdict.fastest_accurate(run.benchmark.rows, float_ap),
+        fastest=run.benchmark and verdict.fastest_accurate(run.benchmark.rows, _comparable_ap(run)),
         picture=partial(picture, split),
         machine=run.benchmark.machine if run.benchmark else provenance.machine(),
         versions=run.benchmark.versions if run.benchmark else provenance.versions(),
@@ -45,6 +44,13 @@ def write_report(run_dir: Path, split: Split | None) -> Path:
     path = run_dir / "report.html"
     write_bytes(path, page.encode(errors="replace"))
     return path
+
+
+def _comparable_ap(run: Run) -> float | None:
+    """The checkpoint's AP, if it was scored as the benchmark scores: on as many images, at COCO's limit."""
+    if run.metrics and run.benchmark and run.metrics.images == run.benchmark.data.images:
+        return run.metrics.coco["AP"] if run.metrics.max_detections == 100 else None
+    return None
 
 
 def _percent(value: float | None) -> str:
