@@ -3,6 +3,7 @@
 import copy
 import io
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
@@ -87,11 +88,11 @@ def metadata(spec: ModelSpec, options: FileOptions, int8: bool = False) -> dict[
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """The converters report their progress as warnings of many loggers, and NNCF prints it."""
+    """The converters report their progress as warnings, through many loggers, and on stdout."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with redirect_stdout(io.StringIO()):
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
             yield
     finally:
         logging.disable(before)

@@ -10,8 +10,8 @@ class Comparison(Record, frozen=True):
     """A saved file beside PyTorch, stage by stage. Each figure is the worst of the batches."""
 
     batches: list[tuple[int, ...]]  # N, H, W
-    grey_levels: float  # the largest difference in the network's input
-    raw_error: float  # of logits and of deltas: RMS difference over RMS value
+    grey_levels: float | None  # the largest difference in the network's input; None if not finite
+    raw_error: float | None  # of logits and of deltas: RMS difference over RMS value
     detections: int  # on both sides together, without those whose score is a tie
     unmatched: int  # of these, how many have no twin on the other side
 

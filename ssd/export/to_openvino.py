@@ -16,7 +16,7 @@ from ssd.export.program import STAGES, Deployed, capture, metadata, output_names
 from ssd.export.to_onnx import suppress_natively, translate
 from ssd.models.detector import Detector
 
-FLOAT32 = {"INFERENCE_PRECISION_HINT": ov.Type.f32}
+FLOAT32 = {"INFERENCE_PRECISION_HINT": ov.Type.f32, "ENABLE_CPU_PINNING": False}  # for compiling on the CPU
 
 
 class _Frame(Deployed):
@@ -42,8 +42,9 @@ class Converted:
         self._frame = ov.Core().read_model(frame.SerializeToString(), b"")
         passes.apply_moc_transformations(self._frame, cf=True)
         _hold_branch_results(self._frame)
-        for node in _all_nodes(self._frame):
-            node.get_rt_info()["precise_0"] = ""  # stays float32 where the device runs bf16 or f16
+        with silenced():  # this name is deprecated, but Python has no other; the file gets the current one
+            for node in _all_nodes(self._frame):
+                node.get_rt_info()["precise_0"] = ""  # stay float32 where the device runs bf16 or f16
 
     def save(self, path: Path, int8_network: ov.Model | None = None) -> None:
         network = (int8_network or self.network).clone()

@@ -50,15 +50,17 @@ def compare(
                 scores = image_logits.softmax(-1)[:, 1:] if reference.detector.background else image_logits.sigmoid()
                 for twins in (_twins(ours, theirs, scores), _twins(theirs, ours, scores)):
                     detections, unmatched = detections + len(twins), unmatched + int((~twins).sum())
-    return Comparison(shapes, float(torch.stack(greys).max()), float(torch.stack(errors).max()), detections, unmatched)
+    return Comparison(shapes, _worst(greys), _worst(errors), detections, unmatched)
 
 
 def mismatches(comparison: Comparison, spec: ModelSpec, weights: str) -> list[str]:
-    """What `comparison` shows to be wrong. NaN fails each test."""
+    """What `comparison` shows to be wrong."""
+    if comparison.grey_levels is None or comparison.raw_error is None:
+        return ["it computes values that are not finite"]
     problems = []
-    if not comparison.grey_levels <= allowed_grey_levels(spec) + 0.01:
+    if comparison.grey_levels > allowed_grey_levels(spec) + 0.01:
         problems.append(f"its preprocessing is {comparison.grey_levels:.1f} grey levels off")
-    if not comparison.raw_error <= MAX_RAW_ERROR[weights]:
+    if comparison.raw_error > MAX_RAW_ERROR[weights]:
         problems.append(f"its raw outputs are off by {comparison.raw_error:.2g} of their size")
     if comparison.unmatched > MAX_UNMATCHED * comparison.detections:
         problems.append(f"{comparison.unmatched} of {comparison.detections} detections do not match")
@@ -74,6 +76,11 @@ def allowed_grey_levels(spec: ModelSpec) -> int:
         elif step.get("interpolation") == "bilinear" or step["op"] == "grayscale":
             levels += 1
     return levels
+
+
+def _worst(errors: list[Tensor]) -> float | None:
+    worst = torch.stack(errors).max()
+    return float(worst) if worst.isfinite() else None
 
 
 def _grey_level(reference: InferenceModel) -> Tensor:

@@ -7,17 +7,19 @@ import PIL.Image
 from ssd.spec import ModelSpec
 from ssd.structures import Image
 
-# Each of these equals torchvision's resize of a uint8 tensor to within a grey level.
-_PLAIN = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+# OpenCV's bicubic resize is missing because it does not clip between its passes, as torchvision does.
 _ANTIALIASED = {"bilinear": PIL.Image.Resampling.BILINEAR, "bicubic": PIL.Image.Resampling.BICUBIC}
 _PER_PIXEL = ("to_float", "normalize", "grayscale")
 
 
 def only_stretches(spec: ModelSpec) -> bool:
-    """Whether the geometry is one stretch to `input_size`, which leaves an image of that size unchanged."""
-    first, *rest = spec.preprocess
-    stretches = first["op"] == "resize" and first.get("size") is None and first["interpolation"] in _PLAIN
-    return stretches and all(step["op"] in _PER_PIXEL for step in rest)
+    """Whether the geometry is one stretch to `input_size` that `stretch` can do."""
+    first, *rest = spec.preprocess or [{}]
+    size = first.get("size")
+    to_input = not first.get("max_size") and (not size or (isinstance(size, list | tuple) and len(size) == 2))
+    filters = list(_ANTIALIASED) if first.get("antialias") and not first.get("in_float") else ["bilinear"]
+    stretches = first.get("op") == "resize" and to_input and first.get("interpolation") in filters
+    return stretches and all(step.get("op") in _PER_PIXEL for step in rest)
 
 
 def stretch(image: Image, spec: ModelSpec) -> Image:
@@ -27,4 +29,4 @@ def stretch(image: Image, spec: ModelSpec) -> Image:
     step, size = spec.preprocess[0], spec.input_size[::-1]
     if step["antialias"]:
         return np.array(PIL.Image.fromarray(image).resize(size, _ANTIALIASED[step["interpolation"]]))
-    return cv2.resize(image, size, interpolation=_PLAIN[step["interpolation"]])
+    return cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)

@@ -37,6 +37,8 @@ def describe(transform: Any) -> tuple[list[dict[str, Any]], tuple[int, int]]:
             step["antialias"] = on_pillow or bool(step["antialias"])
             if on_pillow and step["interpolation"] == "nearest":
                 step["interpolation"] = "nearest-exact"
+            if type(each) is v1.Resize and not on_pillow and step["interpolation"] == "bicubic":
+                step["in_float"] = True
         if op == "grayscale" and on_pillow:
             step["pillow"] = True
         steps.append(step)

@@ -27,20 +27,21 @@ def resample(image: Tensor, size: tuple[int, int], interpolation: Interpolation,
     weights = weights[..., None].expand(-1, -1, channels).flatten(1)
     if interpolation == "bicubic":
         # Overshoot is clipped between the passes, so they must go in torchvision's order: columns first.
-        lines = _like(_blend(lines, 2, columns, weights), image)
-        return _like(_blend(lines, 1, rows, row_weights[..., None]), image)
+        lines = like(_blend(lines, 2, columns, weights), image)
+        return like(_blend(lines, 1, rows, row_weights[..., None]), image)
     if antialias:
-        return _like(_blend(_blend(lines, 1, rows, row_weights[..., None]), 2, columns, weights), image)
+        return like(_blend(_blend(lines, 1, rows, row_weights[..., None]), 2, columns, weights), image)
     # With two taps each way, gathering first spares the conversion of pixels that are never used.
     upper, lower = (
         chosen.index_select(2, columns[0]).float() * weights[0]
         + chosen.index_select(2, columns[1]).float() * weights[1]
         for chosen in (lines.index_select(1, rows[0]), lines.index_select(1, rows[1]))
     )
-    return _like(upper * row_weights[0, :, None] + lower * row_weights[1, :, None], image)
+    return like(upper * row_weights[0, :, None] + lower * row_weights[1, :, None], image)
 
 
-def _like(values: Tensor, image: Tensor) -> Tensor:
+def like(values: Tensor, image: Tensor) -> Tensor:
+    """Float `values` in the type of `image`."""
     return values if image.is_floating_point() else values.round().clamp(0, 255).to(image.dtype)
 
 

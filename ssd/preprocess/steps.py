@@ -14,7 +14,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from ssd.errors import SsdError
-from ssd.preprocess.resample import Interpolation, resample
+from ssd.preprocess.resample import Interpolation, like, resample
 from ssd.spec import MAX_INPUT_SIDE
 
 Length = Annotated[int, Meta(ge=1, le=MAX_INPUT_SIDE)]
@@ -62,7 +62,11 @@ def resize(
     interpolation: Interpolation,
     antialias: bool,
     max_size: Length | None = None,
+    in_float: bool = False,  # as v1 does on a tensor: bicubic overshoot is not clipped between the passes
 ) -> Moved:
+    if in_float:
+        resized_floats, move = resize(pixels.float(), size, interpolation, antialias, max_size)
+        return like(resized_floats, pixels), move
     old = pixels.shape[2], pixels.shape[3]
     sides = (size,) if isinstance(size, int) else size or ()
     new = _resized(old, sides, max_size)

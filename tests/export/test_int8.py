@@ -1,0 +1,78 @@
+import numpy as np
+import openvino as ov
+import pytest
+import torch
+from msgspec.structs import replace
+
+from ssd.checkpoint import load_detector
+from ssd.config.compose import compose
+from ssd.config.export import FileOptions
+from ssd.data.dataset import open_dataset
+from ssd.data.synthetic import write_scenes
+from ssd.export.convert import write_int8
+from ssd.export.int8 import write_accurate_int8
+from ssd.export.to_openvino import Converted
+from ssd.models import untrained_detector
+
+
+@pytest.fixture(scope="module")
+def splits(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("more-scenes")
+    write_scenes(folder, {"train": 44, "val": 22}, size=(160, 120), seed=1)
+    dataset = open_dataset(compose("train", [f"data.root={folder}"]).data)
+    return dataset.split("train"), dataset.split("val")
+
+
+@pytest.fixture(scope="module")
+def fragile(tiny_checkpoint):
+    """The same function, but one channel is so large that INT8 leaves nothing of those beside it."""
+    detector = load_detector(tiny_checkpoint).requires_grad_(False)
+    norm, reader = detector.neck.blends[-1][1], detector.head.predictors[0]
+    norm.weight[0] *= 1000
+    norm.bias[0] *= 1000
+    reader.weight[:, 0] /= 1000
+    return detector, Converted(detector, FileOptions())
+
+
+@pytest.fixture(scope="module")
+def settings(tiny_checkpoint):
+    return compose("export", [f"weights={tiny_checkpoint}"]).export
+
+
+def test_the_layer_that_breaks_int8_goes_back_to_float(fragile, splits, settings, tmp_path):
+    path = tmp_path / "model_int8.xml"
+    report = write_accurate_int8(*fragile, *splits, replace(settings, min_int8_ratio=0.9), path)
+    assert (report.status, len(report.float_layers)) == ("held", 1)
+    assert "blends.2" in report.float_layers[0]
+    assert report.ratio >= 0.9
+    assert (report.calibration_images, report.tuning_images) == (22, 22)
+    assert path.exists()
+
+
+@pytest.mark.slow
+def test_int8_that_cannot_hold_leaves_no_file(fragile, splits, settings, tmp_path):
+    path = tmp_path / "model_int8.xml"
+    report = write_accurate_int8(*fragile, *splits, replace(settings, min_int8_ratio=2.0), path)
+    assert report.status == "failed"
+    assert "keeps only" in report.message
+    assert not path.exists()
+
+
+def test_a_network_with_linear_layers_is_clean_and_reshapeable(splits, tmp_path):
+    words = ["model.options.backbone=test_convnext", "model.input_size=[64,64]", "model.options.strides=[8,16]"]
+    torch.manual_seed(0)
+    write_int8(untrained_detector(compose("train", words).model, ["a"]), splits[0], tmp_path / "model.xml", images=2)
+    model = ov.Core().read_model(tmp_path / "model.xml")
+
+    def ancestors(node):
+        return [node, *(each for value in node.input_values() for each in ancestors(value.get_node()))]
+
+    products = [node for node in model.get_ops() if node.get_type_name() == "MatMul"]
+    assert products
+    for product in products:
+        weights = ancestors(product.input_value(1).get_node())
+        assert product.get_attributes()["transpose_b"]
+        assert "Transpose" not in [node.get_type_name() for node in weights]
+        assert ov.Type.i8 in [node.get_element_type() for node in weights]
+    model.reshape([5, 64, 64, 3])
+    assert ov.compile_model(model, "CPU")(np.zeros((5, 64, 64, 3), np.uint8))["counts"].shape == (5,)
