@@ -4,12 +4,12 @@ import shutil
 
 import numpy as np
 import pytest
-from ssd.export.convert import write_model
 
 from ssd.checkpoint import load_detector
 from ssd.cli import predict
 from ssd.config.compose import compose
 from ssd.errors import SsdError
+from ssd.export.convert import write_model
 from ssd.prediction import files
 from ssd.predictor import load
 from tests.runs import finish, start
