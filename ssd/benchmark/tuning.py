@@ -24,7 +24,7 @@ from ssd.structures import Split
 log = logging.getLogger(__name__)
 
 Variant = tuple[Callable[[], Path], RuntimeSettings]  # makes the file, which may take long; how to run it
-_FINALISTS, _FINAL_ROUNDS = 3, 2
+_FINALISTS, _FINAL_ROUNDS, _THREAD_COUNTS = 3, 2, 2
 _SEARCH_SHARE = 0.85  # of the budget; the rest is for timing the finalists again
 _BATCH_SIZES = {"cpu": (1, 4, 16), "accelerator": (1, 8, 32, 128)}
 
@@ -54,10 +54,8 @@ class Trial:
 class Tuner:
     """AP depends on the file and precision, so each such variant is scored once, then timed in several shapes."""
 
-    def __init__(
-        self, split: Split, settings: TuneSettings, reference_ap: float, opener: Callable[..., Runtime] = open_runtime
-    ) -> None:
-        self.split, self.settings, self._open = split, settings, opener
+    def __init__(self, split: Split, settings: TuneSettings, reference_ap: float) -> None:
+        self.split, self.settings = split, settings
         self.min_ap = settings.min_ap_ratio * reference_ap
         self.trials: list[Trial] = []
         self.skipped: list[str] = []
@@ -99,7 +97,7 @@ class Tuner:
         return time.monotonic() - self._start < share * 60 * self.settings.minutes
 
     def _runtime(self, weights: Path, settings: RuntimeSettings) -> Runtime:
-        return self._open(weights, throughput=self.settings.goal == "throughput", **settings.runtime_options())
+        return open_runtime(weights, throughput=self.settings.goal == "throughput", **settings.runtime_options())
 
     def _try(self, weights: Path, settings: RuntimeSettings, ap: float | None) -> None:
         runtime = self._runtime(weights, settings)
@@ -127,15 +125,13 @@ class Tuner:
         """Other streams, batch sizes and threads. With fewer threads, a small model can be faster."""
         cores = self.settings.threads or usable_cores()
         batches = _BATCH_SIZES["cpu" if first.on_cpu else "accelerator"]
-        for threads in _halvings(cores)[:3] if first.on_cpu else [None]:
+        for threads in _halvings(cores)[:_THREAD_COUNTS] if first.on_cpu else [None]:
             streams = [1] if first.settings.runtime == "torch" else _halvings(threads or 4)
             shapes = [(count, batch) for batch in batches for count in streams]
             for count, batch in [(1, 1)] if self.settings.goal == "latency" else shapes:
                 settings = replace(first.settings, threads=threads, streams=count, batch_size=batch)
                 if settings != first.settings:
                     yield settings
-            if self.settings.goal == "throughput" and threads and threads < cores:
-                break
 
 
 def average_precision(runtime: Runtime, split: Split) -> float:

@@ -2,6 +2,10 @@
 
 # Name -> the function, as module:name within this package, and the settings that it cannot do without.
 WORKS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "recipe": ("learning:recipe", ()),
+    "equal_time": ("learning:equal_time", ()),
+    "training": ("training:step", ("coco_root",)),
+    "augmentation": ("training:augmentation", ("coco_root",)),
     "ssdlite320": ("inference:ssdlite320", ("ssdlite320", "coco_root")),
     "ssd300": ("inference:ssd300", ("ssd300", "coco_root")),
     "preset": ("inference:preset", ("preset", "stock_state")),

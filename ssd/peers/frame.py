@@ -47,7 +47,7 @@ class Contest:
     """One row of the table: the best of `ours` against the best of `peers`."""
 
     title: str
-    unit: str  # one that ends in /s is a rate, where more is better; any other is a time
+    unit: str  # more is better for a rate, ending in /s, and for AP; any other is a time
     ours: dict[str, Measure]
     peers: dict[str, Measure]
     target: float | None = None  # the least ratio; with no peer, the longest time
@@ -92,7 +92,7 @@ def hold(contest: Contest, rounds: int) -> Outcome:
         for name in reversed(contenders) if number % 2 else contenders:
             values[name].append(contenders[name](number))
     figures = {name: Spread.of(series) for name, series in values.items()}
-    power = 1 if contest.unit.endswith("/s") else -1  # a figure to this power is a speed
+    power = 1 if contest.unit.endswith(("/s", "AP")) else -1  # a figure to this power is a speed
 
     def speed(name: str) -> float:
         return float(figures[name].median ** power)
