@@ -1,5 +1,6 @@
 """One LoadGen run, and what its own logs say about it."""
 
+import itertools
 import json
 import threading
 from dataclasses import dataclass
@@ -95,7 +96,7 @@ def read_detail_log(folder: Path) -> dict[str, Any]:
 def _watch(finished: threading.Event, system: SystemUnderTest, label: str) -> int:
     process = psutil.Process()
     peak, seen = process.memory_info().rss, 0
-    with progress(None, label) as bar:
+    with progress(itertools.count(), label) as bar:
         while not finished.wait(_POLL_SECONDS):
             peak = max(peak, process.memory_info().rss)
             fresh = system.completions[seen:]

@@ -137,7 +137,7 @@ class _Runs:
         return run
 
     def _run(self, rate: float | None, **fields: Any) -> Run:
-        least = {
+        least: dict[str, Any] = {
             "min_duration_ms": round(1000 * self.profile.seconds),
             "min_query_count": _MIN_QUERIES.get(self.scenario),
         }

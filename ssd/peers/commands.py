@@ -86,7 +86,7 @@ def _random_boxes(count: int, rng: np.random.Generator) -> np.ndarray:
     return np.hstack([rng.random((count, 2)) * (_SIZE - sizes), sizes])
 
 
-def _write_annotations(path: Path, images: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+def _write_annotations(path: Path, images: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns each box's image, category and (x, y, width, height). Polygons are most of a real file's bytes."""
     count = round(images * _BOXES_PER_IMAGE)
     owners, boxes = np.sort(rng.integers(1, images + 1, count)), _random_boxes(count, rng).round(2)

@@ -59,7 +59,7 @@ def _contests(
 ) -> Iterator[Contest]:
     """Both sides have the weights of `checkpoint`, unless `theirs` is given.
 
-    On either side, a form counts only if it keeps 99% of the stock model's float AP.
+    The peer's float forms always count. Ours, and NNCF's, count only if they keep 99% of the stock model's AP.
     """
     torch.set_num_threads(context.threads)
     detector = load_detector(checkpoint)
@@ -82,7 +82,8 @@ def _contests(
     for label, deploy in (ours | peers).items():
         facts[f"AP, {label}"] = ap = score(split, list(map(deploy(False).detect, images))).coco["AP"] or 0.0
         share = 1 if theirs and label in ours else _MIN_AP_RATIO  # another model has to match theirs in full
-        if ap >= share * facts["AP, stock in fp32"] and not (float_peers and label == _NNCF):
+        accurate = ap >= share * facts["AP, stock in fp32"]
+        if (accurate and not float_peers) if label == _NNCF else (accurate or label in peers):
             counted.add(label)
     if not counted & set(ours):
         raise SsdError(f"no export of {checkpoint} reaches the stock model's AP: {facts}")

@@ -55,7 +55,7 @@ def _contest(
         return result.value
 
     def theirs(_: int) -> float:
-        _, output = run_python("-c", _BENCHMARK_APP, "-m", bare, "-d", "CPU", "-hint", "throughput", "-t", str(seconds))
+        output = run_python("-c", _BENCHMARK_APP, "-m", bare, "-d", "CPU", "-hint", "throughput", "-t", str(seconds))[1]
         return float(re.findall(r"Throughput:\s*([\d.]+) FPS", output)[-1])
 
     title = f"Offline with NMS, {name} in {workload.runtime.precision}"

@@ -73,7 +73,7 @@ class Stock:
 
     def quantized(self) -> ov.Model:
         """By NNCF's defaults, with all that follows the last convolutions left in float."""
-        model = ov.Core().read_model(self._path)
+        model = ov.Core().read_model(self._path).clone()  # which drops the dangling nodes that NNCF fails on
         network: set[str] = set()
         for node in reversed(model.get_ordered_ops()):
             if node.get_friendly_name() in network or "Convolution" in node.get_type_name():

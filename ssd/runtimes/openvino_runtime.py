@@ -51,10 +51,13 @@ class OpenVinoRuntime(Runtime):
                 sources = (source.get_node() for source in node.input_values())
                 network.update(member.get_friendly_name() for member in (node, *sources))
         request = compiled.create_infer_request()
-        for sample in samples:
+        totals = []  # (network, all) seconds so far: the counters are running means
+        for count, sample in enumerate([samples[0], *samples], start=1):
             request.infer(np.stack([sample.pixels] * self.batch_size))
-        times = {entry.node_name: entry.real_time.total_seconds() for entry in request.profiling_info}
-        return 1 - sum(times.get(name, 0) for name in network) / sum(times.values())
+            times = {entry.node_name: count * entry.real_time.total_seconds() for entry in request.profiling_info}
+            totals.append((sum(times.get(name, 0) for name in network), sum(times.values())))
+        inside, whole = np.diff(totals, axis=0).T  # which leaves out the first, cold call
+        return float(np.median(1 - inside / whole).clip(0, 1))
 
     def _execute(self, batch: np.ndarray) -> list[np.ndarray]:
         return self._infer(batch, batch.shape if self.static else None)

@@ -23,7 +23,7 @@ def detect_split(runtime: Runtime, split: Split, batch_size: int | None = None) 
     decoders = min(usable_cores(), _MAX_DECODERS)
     samples = map_ahead(partial(load_sample, runtime, split), range(len(split)), chunk, decoders)
     detections: list[Detections] = []
-    with progress(None, f"detecting in {split.name}", len(split)) as bar:
+    with progress(range(len(split)), f"detecting in {split.name}") as bar:
         while ready := list(islice(samples, chunk)):
             detections += runtime.run(ready)
             bar.update(len(ready))
