@@ -1,3 +1,4 @@
+import ast
 import json
 import re
 import shutil
@@ -88,8 +89,10 @@ def test_the_documented_lines_run_quietly_without_this_package(exported, scenes,
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "did not appear" not in done.stderr
-    first, *others = done.stdout.splitlines()
-    assert others == [first, first] and first != "[]"
+    runtime = open_runtime(exported / "model.xml")
+    (found,) = runtime.detect([read_image(tmp_path / "photo.jpg")])
+    best_classes = [ast.literal_eval(line)[0] for line in done.stdout.splitlines()]
+    assert best_classes == [runtime.spec.classes[found.labels[0]]] * 3
 
 
 def swap_weights(model):

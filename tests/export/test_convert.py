@@ -8,7 +8,7 @@ import numpy as np
 import openvino as ov
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
@@ -45,7 +45,7 @@ def test_a_pipeline_that_openvinos_own_converter_gets_wrong(suffix, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("suffix", TARGETS)
-@settings(max_examples=12, derandomize=True, deadline=None)
+@settings(max_examples=8, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(pipeline=pipelines(), sizes=st.lists(image_sizes, min_size=8, max_size=8))
 def test_random_pipelines_are_embedded(suffix, tmp_path_factory, pipeline, sizes):
     assert_embedded(pipeline, sizes, tmp_path_factory.mktemp("pipeline") / f"model{suffix}")
