@@ -70,13 +70,21 @@ def import_detector(checkpoint: Any, settings: ModelSettings, classes: Sequence[
 
 
 def to_torchvision(detector: Detector) -> SSD:
-    """torchvision's own class, in eval mode, with a copy of these weights and settings. Its labels start at 1."""
+    """torchvision's own class, in eval mode, with a copy of these weights and settings. Its labels start at 1.
+
+    For `mlperf_ssd300` it is the same network under torchvision's decoding, which clips boxes and leaves the
+    centres of the third level's last row and column just outside the image.
+    """
     spec, nms = detector.spec, detector.spec.nms
-    if spec.architecture not in TORCHVISION_WEIGHTS:
-        raise SsdError(f"torchvision has no {spec.architecture}, only {' and '.join(TORCHVISION_WEIGHTS)}")
+    if spec.architecture == "mlperf_ssd300":
+        extractor: nn.Module = _NamedMaps(detector.backbone, detector.neck)
+    elif spec.architecture in TORCHVISION_WEIGHTS:
+        extractor = detector.backbone
+    else:
+        raise SsdError(f"torchvision's SSD class cannot hold model={spec.architecture}")
     normalize = next(step for step in spec.preprocess if step["op"] == "normalize")
     return SSD(
-        copy.deepcopy(detector.backbone),
+        copy.deepcopy(extractor),
         box_generator(spec),
         spec.input_size[::-1],
         len(spec.classes) + 1,
@@ -88,6 +96,11 @@ def to_torchvision(detector: Detector) -> SSD:
         detections_per_img=nms.max_detections,
         topk_candidates=nms.candidates,
     ).eval()
+
+
+class _NamedMaps(nn.Sequential):
+    def forward(self, images: Tensor) -> Tensors:
+        return {str(level): feature for level, feature in enumerate(super().forward(images))}
 
 
 def _state_dict(checkpoint: Any) -> Tensors:

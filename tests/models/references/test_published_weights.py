@@ -9,6 +9,7 @@ import timm
 import torch
 from safetensors.torch import save_file
 from torchvision import models
+from torchvision.models.detection.image_list import ImageList
 
 from ssd.checkpoint import load_detector
 from ssd.cli import import_checkpoint
@@ -149,3 +150,14 @@ def test_resnets_load_torchvisions_files_and_refuse_the_wrong_one(tmp_path):
     torch.testing.assert_close(ours.backbone.body(image)[-1], torch.nn.Sequential(*list(theirs.children())[:-2])(image))
     with pytest.raises(SsdError, match="does not hold weights of resnet34"):
         pretrained("mlperf_ssd300", file)
+
+
+@torch.no_grad()
+def test_mlperfs_network_runs_in_torchvisions_class():
+    ours = untrained_detector(cases.model_settings("mlperf_ssd300", "model.options.backbone=resnet18"), ["a"])
+    theirs, image = to_torchvision(ours), torch.randn(1, 3, 300, 300)
+    maps = list(theirs.backbone(image).values())
+    outputs = theirs.head(maps)
+    torch.testing.assert_close((outputs["cls_logits"], outputs["bbox_regression"]), ours(image), atol=1e-3, rtol=1e-3)
+    (anchors,) = theirs.anchor_generator(ImageList(image, [(300, 300)]), maps)
+    assert ((anchors - ours.anchors).abs().amax(1) > 1e-3).sum() == 19 * 6  # the edge cells of a 10 x 10 grid
