@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torchvision.ops import box_iou
 
 from ssd.benchmark.probe import time_calls
@@ -23,6 +24,7 @@ from ssd.models.importers import import_detector
 from ssd.peers.frame import Contest, Context, run_ssd
 from ssd.peers.stock import Deployment, Stock
 from ssd.runtimes import open_runtime
+from ssd.runtimes.torch_runtime import TorchRuntime
 from ssd.structures import Detections, Image
 
 Deploy = Callable[[bool], Deployment]  # for throughput, or else for latency
@@ -69,15 +71,16 @@ def _contests(
     calibration = readable_sample(dataset.split("train"), _CALIBRATION_IMAGES)
     examples = [load_image(calibration, index) for index in range(len(calibration))]
     stock = Stock(theirs or detector, examples, context.scratch, context.threads)
-    files = _export(checkpoint, dataset, context.new_folder())
     reference = list(map(stock.eager().detect, images))
     facts: dict[str, Any] = {"AP, stock in fp32": score(split, reference).coco["AP"] or 0.0}
     if theirs is None:
-        facts["agreement"] = agreement(open_runtime(files[0]).detect(images), reference, images)
+        # torchvision always clips before NMS. Export's own verification ties its files to the checkpoint.
+        detector.spec = replace(detector.spec, nms=replace(detector.spec.nms, clip=True))
+        facts["agreement"] = agreement(TorchRuntime(detector, "cpu").detect(images), reference, images)
         if not facts["agreement"] >= _MIN_AGREEMENT:
             raise SsdError(f"only {facts['agreement']:.0%} of the detections of {checkpoint} agree with torchvision's")
 
-    ours, peers = _our_forms(files), _stock_forms(stock, facts)
+    ours, peers = _our_forms(_export(checkpoint, dataset, context.new_folder())), _stock_forms(stock, facts)
     counted = set()
     for label, deploy in (ours | peers).items():
         facts[f"AP, {label}"] = ap = score(split, list(map(deploy(False).detect, images))).coco["AP"] or 0.0
