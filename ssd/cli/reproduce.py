@@ -55,13 +55,12 @@ def _score(weights: Path, config: ReproduceConfig, folder: Path) -> Reproduction
 
 
 def _train(config: ReproduceConfig, folder: Path) -> Reproduction:
-    shared = {name: getattr(config, name) for name in TrainConfig.__struct_fields__}
+    shared = TrainConfig(**{name: getattr(config, name) for name in TrainConfig.__struct_fields__})
     logs = {}
     for seed in config.seeds:  # a finished run is kept as it is, and an unfinished one carries on
         if distributed.rank() == 0:
             log.info("seed %d", seed)
-        own = {"seed": seed, "output_dir": folder / f"seed-{seed}"}
-        logs[seed] = train.run(TrainConfig(**(shared | own))) / "mlperf.log"
+        logs[seed] = train.run(structs.replace(shared, seed=seed, output_dir=folder / f"seed-{seed}")) / "mlperf.log"
     return distributed.on_first_rank(lambda: _judge(config, logs, folder))
 
 

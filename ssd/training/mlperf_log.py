@@ -163,7 +163,7 @@ def _hyperparameters(run: Submission) -> dict[str, Any]:
     per_rank = math.ceil(timetable.batch_size / run.ranks)
     passes = math.ceil(per_rank / (recipe.train.micro_batch_size or per_rank))
     schedule, warmup_steps = recipe.schedule, timetable.warmup_steps()
-    values = {
+    values: dict[str, Any] = {
         constants.SEED: recipe.seed,
         constants.TRAIN_SAMPLES: timetable.images,
         constants.EVAL_SAMPLES: run.eval_samples,

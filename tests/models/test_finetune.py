@@ -12,7 +12,7 @@ SIZES = {  # of the source and the target
     "ssd": ((64, 64), (96, 128), ()),
     "mlperf_ssd300": ((260, 260), (264, 288), (RESNET18,)),
     "mlperf_ssd1200": ((392, 392), (392, 400), (RESNET18,)),
-    "mlperf_retinanet": ((64, 64), (96, 128), (RESNET18,)),
+    "mlperf_retinanet": ((65, 65), (96, 128), (RESNET18,)),
     "ssd300_vgg16": ((268, 268), (268, 288), ()),
     "ssdlite320": ((64, 64), (96, 128), ()),
 }

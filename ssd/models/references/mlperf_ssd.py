@@ -23,7 +23,7 @@ class MlperfSsdOptions(Record, frozen=True):
 
 
 def build_ssd300(spec: ModelSpec, options: MlperfSsdOptions, pretrained: Pretrained | None) -> Detector:
-    parts.require_side(spec, 257)
+    parts.require_side(spec, 257)  # the last levels' convolutions have no padding
     return _build(spec, options, pretrained, extra_strides=(2, 2, 2, 1, 1), head_stride=1)
 
 

@@ -32,7 +32,6 @@ def ssd_box_generator(spec: ModelSpec) -> DefaultBoxGenerator:
 
 
 def require_side(spec: ModelSpec, least: int) -> None:
-    """Unpadded 3x3 convolutions in the last levels need a map of at least that size."""
     if min(spec.input_size) < least:
         raise SsdError(f"{spec.architecture} needs a model.input_size of at least {least} pixels each way")
 

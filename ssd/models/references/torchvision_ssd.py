@@ -36,7 +36,7 @@ class SsdLiteOptions(Record, frozen=True):
 
 
 def build_ssd300(spec: ModelSpec, options: Vgg16Options, pretrained: Pretrained | None) -> Detector:
-    parts.require_side(spec, 268)
+    parts.require_side(spec, 268)  # the last levels' convolutions have no padding
     features = _vgg16_features(spec, options.backbone, pretrained)
     features[: _VGG_STAGE_ENDS[options.frozen_stages]].requires_grad_(False)
     generator = box_generator(spec)
