@@ -38,10 +38,10 @@ train:
 
 optimizer:
   name: adamw  # adamw, adam or sgd
-  lr: 0.002
+  lr: 0.006
   lr_batch: 8  # the batch size that lr is given for
   lr_scaling: sqrt  # how lr follows the batch size: none, sqrt or linear
-  backbone_lr_factor: 0.25
+  backbone_lr_factor: 0.1
   momentum: 0.9
   weight_decay: 0.05
   decay_norms_and_biases: false
@@ -58,10 +58,10 @@ loss:
   matching: aligned  # aligned (by the model's own predictions), or by overlap: best or ties
   positive_iou: 0.5  # for best and ties; default boxes between the two thresholds are ignored
   negative_iou: 0.5
-  negatives_per_positive: 3
-  min_negatives: 64  # per image, so that background images teach something
+  negatives_per_positive: 10
+  min_negatives: 256  # per image, so that background images teach something
   box: giou  # giou, smooth_l1 or l1
-  box_weight: 2.0
+  box_weight: 6.0
   normalize: batch  # divide by the positives of the whole batch, or of each image
 
 augment:  # classes of ssd.data.transforms or torchvision.transforms.v2, with their arguments

@@ -1,7 +1,7 @@
 architecture: ssd
 options:
-  backbone: resnet18.tv_in1k  # any timm model that gives feature maps
-  backbone_stride: 16  # the backbone is cut after this stride; the neck adds the coarser levels
+  backbone: mobilenetv4_conv_small.e2400_r224_in1k  # any timm model that gives feature maps
+  backbone_stride: 32  # the backbone is cut after this stride; the neck adds the coarser levels
   frozen_stride: 4  # pretrained layers up to this stride are not trained; 0 trains all
   strides: [8, 16, 32, 64]  # of the levels that predict
   width: 64  # channels in the neck
@@ -19,5 +19,5 @@ nms:
   candidates: 1000
   candidate_scope: image
   iou: 0.6
-  max_detections: 100
+  max_detections: 300
   clip: true

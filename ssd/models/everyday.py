@@ -16,7 +16,7 @@ from ssd.spec import Count, ModelSpec, Record
 from ssd.structures import Split
 
 DEFAULT_INPUT_SIZE = (320, 320)  # where there is no data to follow
-SMALL_OBJECT_PIXELS = 20  # the input grows until small objects are about this wide
+SMALL_OBJECT_PIXELS = 28  # the input grows until small objects are about this wide
 SIDE_RANGE = (256, 640)  # of the square with the input's area
 
 
@@ -34,9 +34,7 @@ def build(spec: ModelSpec, options: EverydayOptions, pretrained: Pretrained | No
     strides = options.strides
     shapes = options.anchor_shapes or fit_shapes(np.empty((0, 2)), list(strides), options.shapes_per_cell)
     if len(shapes) != len(strides):
-        raise SsdError(
-            f"model.options.anchor_shapes needs a list of shapes for each of the strides {strides}"
-        )
+        raise SsdError(f"model.options.anchor_shapes needs a list of shapes for each of the strides {strides}")
     used = range(strides[0], min(options.backbone_stride, strides[-1]) + 1)
     backbone = TimmBackbone(options.backbone, pretrained, spec.input_size, used, options.frozen_stride)
     columns = len(spec.classes) + 1
@@ -48,8 +46,7 @@ def build(spec: ModelSpec, options: EverydayOptions, pretrained: Pretrained | No
         neck=TopDownNeck(backbone.channels, options.width, len(strides)),
         head=head,
         place_anchors=lambda grids: [
-            tile(torch.tensor(level), grid, spec.input_size)
-            for level, grid in zip(shapes, grids, strict=True)
+            tile(torch.tensor(level), grid, spec.input_size) for level, grid in zip(shapes, grids, strict=True)
         ],
         box_weights=(5.0, 5.0),
         background=True,
@@ -68,12 +65,8 @@ def fit_input_size(split: Split) -> tuple[int, int]:
     return max(round(side / widening / 32), 2) * 32, max(round(side * widening / 32), 2) * 32
 
 
-def fit_anchors(
-    options: EverydayOptions, split: Split, input_size: tuple[int, int]
-) -> list[list[list[float]]]:
-    return fit_shapes(
-        relative_sizes(split) * input_size[::-1], list(options.strides), options.shapes_per_cell
-    )
+def fit_anchors(options: EverydayOptions, split: Split, input_size: tuple[int, int]) -> list[list[list[float]]]:
+    return fit_shapes(relative_sizes(split) * input_size[::-1], list(options.strides), options.shapes_per_cell)
 
 
 def relative_sizes(split: Split) -> np.ndarray:

@@ -4,7 +4,8 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -83,17 +84,19 @@ class Trainer:
         self._clock_start = clock_start - self.state.seconds
         self._saved_at = self.state.seconds
         self._tell("started", self.state.step, self.state.history)
-        order = self._order()
-        on_gpu = self.learner.device.type == "cuda"
-        with (
-            explained(len(order.share()[0])),
-            load_batches(self._dataset(), order, self._workers(), pin=on_gpu) as batches,
-            stop_requests() as stop,
-        ):
+        with explained(len(self._order().share()[0])), closing(self.steps()) as steps, stop_requests() as stop:
             while not self.state.finished:
-                self._step(batches)
+                next(steps)
                 self._after_step(stop.is_set())
         self._tell("finished", self._reached_target())
+
+    def steps(self) -> Generator[None, None, None]:
+        """Take the next step each time it is advanced, with no evaluation and no checkpoint."""
+        on_gpu = self.learner.device.type == "cuda"
+        with load_batches(self._dataset(), self._order(), self._workers(), pin=on_gpu) as batches:
+            while True:
+                self._step(batches)
+                yield
 
     def _step(self, batches: Iterator[Batch]) -> None:
         state, began = self.state, time.monotonic()
@@ -117,7 +120,7 @@ class Trainer:
         stopping, state.seconds = distributed.largest(asked_to_stop, time.monotonic() - self._clock_start)
         last = timetable.share_done(state.step, state.seconds) >= 1
         ends_epoch = last or state.step % timetable.steps_per_epoch == 0
-        evaluates = last or timetable.evaluates_after(state.step)
+        evaluates = last or timetable.evaluates_after(state.step, state.seconds, len(state.history))
         wait = _MIN_SECONDS_BETWEEN_SAVES if ends_epoch else math.inf
         overdue = state.seconds - self._saved_at >= min(wait, 60 * self.recipe.train.checkpoint_minutes)
         if ends_epoch:

@@ -36,8 +36,11 @@ class Timetable:
         """From 0 to 1, by steps or by the clock, whichever is further on."""
         return min(max(step / self.total_steps, seconds / self.max_seconds), 1.0)
 
-    def evaluates_after(self, step: int) -> bool:
-        return step % (self.eval_every * self.steps_per_epoch) == 0
+    def evaluates_after(self, step: int, seconds: float, evaluations: int) -> bool:
+        """Where the clock ends a run long before its epochs would, the clock also spreads its evaluations."""
+        epoch, into_epoch = divmod(step, self.steps_per_epoch)
+        behind_the_clock = evaluations + 1 <= _EVALUATIONS * seconds / self.max_seconds
+        return not into_epoch and (epoch % self.eval_every == 0 or behind_the_clock)
 
     def warmup_steps(self) -> int:
         unit = {"run": self.total_steps, "epochs": self.images / self.batch_size, "steps": 1}[self.schedule.warmup_unit]
