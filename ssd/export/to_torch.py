@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, fx
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import free_symbols
-from torch.nn.functional import pad
 
 from ssd.config.export import FileOptions
 from ssd.export.program import Deployed, capture, metadata
@@ -25,9 +24,8 @@ def _suppress_by_row(boxes: Tensor, scores: Tensor, labels: Tensor, classes: int
         return (row < scores.shape[0]).all()
 
     def next_row(row: Tensor, result: Tensor) -> tuple[Tensor, Tensor]:
-        # An exported `nms` asserts that it keeps two boxes, so two that cannot overlap anything come along.
-        padded = pad(boxes[row], (0, 0, 0, 2)), pad(scores[row], (0, 2), value=2.0), pad(labels[row], (0, 2))
-        return row + 1, result.index_copy(0, row, suppress_at_once(*padded, classes, settings)[:, :-2])
+        kept = suppress_at_once(boxes[row], scores[row], labels[row], classes, settings)
+        return row + 1, result.index_copy(0, row, kept)
 
     return torch.while_loop(more, next_row, (labels.new_zeros(1), scores.new_zeros(scores.shape)))[1]
 
@@ -38,14 +36,22 @@ def write(detector: Detector, path: Path, options: FileOptions) -> None:
         module.store_weights_in_half()
     program = capture(module, options)
     program.example_inputs = None  # they would be stored as a pickle
-    _forget_unused_symbols(program)
+    _drop_size_assumptions(program)
     torch.export.save(program, path, extra_files=metadata(detector.spec, options))
 
 
-def _forget_unused_symbols(program: ExportedProgram) -> None:
-    """Tracing leaves ranges of sizes that it later resolved, and loading would warn about each."""
-    graphs = (module.graph for module in program.graph_module.modules() if isinstance(module, fx.GraphModule))
-    values = [node.meta.get("val") for graph in graphs for node in graph.nodes]
+def _drop_size_assumptions(program: ExportedProgram) -> None:
+    """Tracing assumes that NMS keeps two boxes, and would assert it when the program runs.
+
+    It also leaves the ranges of sizes that it later resolved, and loading would warn about each.
+    """
+    modules = [module for module in program.graph_module.modules() if isinstance(module, fx.GraphModule)]
+    for module in modules:
+        for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
+            module.graph.erase_node(node)
+        module.graph.eliminate_dead_code()
+        module.recompile()
+    values = [node.meta.get("val") for module in modules for node in module.graph.nodes]
     used = free_symbols([value for value in values if isinstance(value, Tensor | torch.SymInt)])
     for symbol in set(program.range_constraints) - set(used):
         del program.range_constraints[symbol]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 Interpolation = Literal["nearest", "nearest-exact", "bilinear", "bicubic"]
 Taps = tuple[Tensor, Tensor]  # indices and weights, each T x output length
+_FIXED_POINT = 1 << 14
 
 
 def resample(image: Tensor, size: tuple[int, int], interpolation: Interpolation, antialias: bool) -> Tensor:
@@ -57,9 +58,12 @@ def _blend(lines: Tensor, axis: int, indices: Tensor, weights: Tensor) -> Tensor
 
 def _nearest(source: int, target: int, interpolation: Interpolation, device: torch.device) -> Tensor:
     # In float32, as torch has it: where a pixel falls on a boundary, the rounding picks the side.
-    lengths = [torch.full((), length, device=device).float() for length in (source, target)]
+    # OpenVINO divides by way of the reciprocal, which rounds twice. So only a tiny remainder is left to it.
+    scaled = torch.full((), source * _FIXED_POINT, device=device)
+    whole = (scaled.float() / target).long()
+    ratio = (whole.float() + (scaled - whole * target).float() / target) / _FIXED_POINT
     positions = torch.arange(target, device=device) + (0.5 if interpolation == "nearest-exact" else 0.0)
-    return (positions * (lengths[0] / lengths[1])).floor().long().clamp(max=source - 1)
+    return (positions * ratio).floor().long().clamp(max=source - 1)
 
 
 def _taps(source: int, target: int, interpolation: Interpolation, antialias: bool, device: torch.device) -> Taps:

@@ -24,6 +24,7 @@ from ssd.runtimes import open_runtime
 from tests.runs import ROOT
 
 FLOAT_FILES = ["model.xml", "model.onnx", "model.pt2"]
+SMALLER = {"mlperf_retinanet": "[256,256]", "mlperf_ssd1200": "[608,608]"}  # at full size they take minutes
 DOCS = (ROOT / "docs" / "export.md").read_text(encoding="utf-8")
 
 
@@ -151,7 +152,8 @@ def test_bad_input_is_one_line_before_any_work(tiny_checkpoint, scenes, tmp_path
 @pytest.mark.parametrize("name", group_options("model"))
 def test_every_model_exports_to_every_target(name, tmp_path):
     torch.manual_seed(0)
-    detector = untrained_detector(compose("train", [f"model={name}"]).model, [f"class {n}" for n in range(12)])
+    words = [f"model={name}", *([f"model.input_size={SMALLER[name]}"] if name in SMALLER else [])]
+    detector = untrained_detector(compose("train", words).model, [f"class {label}" for label in range(12)])
     save_detector(tmp_path / "model.pt", detector)
     result = run(compose("export", [f"weights={tmp_path / 'model.pt'}", f"output_dir={tmp_path / 'export'}"]))
     assert [(file.file, file.problems) for file in result.files] == [(file, []) for file in FLOAT_FILES]
