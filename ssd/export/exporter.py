@@ -77,7 +77,8 @@ class Exporter:
         if not int8 and ap is not None and self.checkpoint_ap is not None and abs(ap - self.checkpoint_ap) > allowed:
             problems.append(f"its AP is {ap:.4f}, and the checkpoint's is {self.checkpoint_ap:.4f}")
 
-        operations = [Operation(*key, count) for key, count in sorted(backend(path).count_operations(path).items())]
+        counted = sorted(backend(path).count_operations(path).items())
+        operations = [Operation(kind, precision, count) for (kind, precision), count in counted]
         parts = [path.with_suffix(".bin"), path] if target is ExportType.OPENVINO else [path]
         size = sum(part.stat().st_size for part in parts)
         self.files.append(ExportedFile(path.name, target, int8, size, ap, comparison, problems, operations))

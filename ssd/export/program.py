@@ -30,14 +30,15 @@ class Deployed(InferenceModel):
     """A CPU copy of `detector` behind the input and outputs that `options` ask for."""
 
     def __init__(self, detector: Detector, options: FileOptions, suppress: Suppress) -> None:
-        super().__init__(copy.deepcopy(detector).cpu().float().to(memory_format=torch.contiguous_format))  # type: ignore[call-overload]
+        super().__init__(copy.deepcopy(detector).cpu().float().to(memory_format=torch.contiguous_format))
         self.options = options
         self.postprocess.suppress = suppress
         self.eval().requires_grad_(False)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
         pixels, mapping = self.prepare(image)
-        return self.finish(*self.detector(pixels), mapping)
+        logits, deltas = self.detector(pixels)
+        return self.finish(logits, deltas, mapping)
 
     def prepare(self, image: Tensor) -> tuple[Tensor, Tensor]:
         if self.options.layout == "NCHW":

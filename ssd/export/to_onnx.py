@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from onnxscript import opset18 as op
+from onnxscript import opset18
 from torch import Tensor
 from torch.export import ExportedProgram
 
@@ -16,6 +16,8 @@ from ssd.config.export import FileOptions
 from ssd.export.program import STAGES, Deployed, capture, metadata, output_names, silenced
 from ssd.models.detector import Detector
 from ssd.spec import NmsSettings
+
+op: Any = opset18  # its annotations are for scripted functions, and this one is traced
 
 # Never run: it marks the place in a captured graph where `_native_nms` goes.
 torch.library.define("ssd::nms", "(Tensor boxes, Tensor scores, float iou, float min_score, int limit) -> Tensor")

@@ -35,7 +35,8 @@ def compare(
 ) -> Comparison:
     stages = backend(path).open_stages(path)
     grey_level = _grey_level(reference)
-    shapes, greys, errors, detections, unmatched = [], [], [], 0, 0
+    errors: list[Tensor] = []
+    shapes, greys, detections, unmatched = [], [], 0, 0
     for batch in _batches(images, reference.spec, options):
         outputs = [torch.tensor(output) for output in runtime.infer(as_input(batch, options)).values()]
         pixels, logits, deltas = (torch.tensor(stage) for stage in stages(as_input(batch, options)))

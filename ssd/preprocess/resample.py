@@ -5,7 +5,8 @@ channels even without. So each output pixel is a weighted sum of gathered source
 done on rows of W * C values, which keeps every operation contiguous.
 """
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -13,6 +14,9 @@ from torch import Tensor
 Interpolation = Literal["nearest", "nearest-exact", "bilinear", "bicubic"]
 Taps = tuple[Tensor, Tensor]  # indices and weights, each T x output length
 _FIXED_POINT = 1 << 14
+# `max` and `min` that also take the symbolic sizes of an export, without deciding between them
+larger: Callable[[int, int], Any] = torch.sym_max
+smaller: Callable[[int, int], Any] = torch.sym_min
 
 
 def resample(image: Tensor, size: tuple[int, int], interpolation: Interpolation, antialias: bool) -> Tensor:
@@ -69,7 +73,7 @@ def _nearest(source: int, target: int, interpolation: Interpolation, device: tor
 def _taps(source: int, target: int, interpolation: Interpolation, antialias: bool, device: torch.device) -> Taps:
     # Positions are whole numbers of 1 / (2 * target) source pixels, which keeps them exact.
     pixel = 2 * target
-    unit = 2 * torch.sym_max(source, target) if antialias else pixel  # one unit of the filter's argument
+    unit = 2 * larger(source, target) if antialias else pixel  # one unit of the filter's argument
     lobes = 2 if interpolation == "bicubic" else 1
     count = (2 * lobes * unit + pixel - 1) // pixel if antialias else 2 * lobes
     centres = (2 * torch.arange(target, device=device) + 1) * source

@@ -9,12 +9,12 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import torch
 from msgspec import Meta
-from torch import Tensor, sym_max, sym_min
+from torch import Tensor
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from ssd.errors import SsdError
-from ssd.preprocess.resample import Interpolation, like, resample
+from ssd.preprocess.resample import Interpolation, larger, like, resample, smaller
 from ssd.spec import MAX_INPUT_SIDE
 
 Length = Annotated[int, Meta(ge=1, le=MAX_INPUT_SIDE)]
@@ -95,11 +95,11 @@ def _resized(old: tuple[int, int], size: tuple[int, ...], max_size: int | None) 
         return size
     height, width = old
     if size:
-        shorter = sym_min(height, width)
+        shorter = smaller(height, width)
         height, width = size[0] * height // shorter, size[0] * width // shorter
     if max_size:
-        longer = sym_max(height, width)
-        limit = sym_min(longer, max_size) if size else max_size
+        longer = larger(height, width)
+        limit = smaller(longer, max_size) if size else max_size
         height, width = limit * height // longer, limit * width // longer
     return height, width
 
@@ -108,7 +108,7 @@ def _resized(old: tuple[int, int], size: tuple[int, ...], max_size: int | None) 
 def center_crop(pixels: Tensor, size: tuple[Length, Length]) -> Moved:
     starts = []
     for length, wanted in zip(pixels.shape[2:], size, strict=True):
-        spare, short = sym_max(length - wanted, 0), sym_max(wanted - length, 0)
+        spare, short = larger(length - wanted, 0), larger(wanted - length, 0)
         starts.append((spare + spare // 2 % 2) // 2 - short // 2)  # half of an odd margin rounds to even
     return _window(pixels, (starts[0], starts[1]), size, "constant", (0,))
 
