@@ -55,6 +55,7 @@ class Split:
     difficult: np.ndarray  # bool M, VOC's flag: trained on, ignored in scoring
     problems: tuple[Problem, ...] = ()
     synthetic: bool = False
+    positions: np.ndarray | None = None  # int64 N, in the annotations' own list; the images here are sorted by path
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -80,7 +81,12 @@ class Split:
             paths=self.paths[indices],
             image_ids=self.image_ids[indices],
             sizes=self.sizes[indices],
+            positions=None if self.positions is None else self.positions[indices],
         )
+
+    def as_listed(self) -> "Split":
+        """In the annotations' own order, by which MLPerf's tools number images."""
+        return self if self.positions is None else self.subset(np.argsort(self.positions))
 
     def keep_boxes(self, keep: np.ndarray) -> "Split":
         """The same images with only the boxes where `keep` is true."""

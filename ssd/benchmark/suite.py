@@ -26,6 +26,7 @@ def benchmark_file(path: Path, split: Split, settings: BenchmarkSettings, folder
     # A quick run scores once, since scoring can take longer than all its timing.
     once = settings.profile == "quick" and "performance" in settings.modes
     scored = [] if "accuracy" not in settings.modes else scenarios[-1:] if once else scenarios
+    split = split.as_listed()
     loader, row = _Loader(path, split, settings), None
     for name in scenarios:
         loader.load_for(name)

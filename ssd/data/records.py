@@ -110,6 +110,7 @@ def split_from_arrays(
         crowd=np.zeros(len(rows), dtype=bool) if crowd is None else crowd[rows],
         difficult=np.zeros(len(rows), dtype=bool) if difficult is None else difficult[rows],
         problems=tuple(problems),
+        positions=order,
     )
 
 

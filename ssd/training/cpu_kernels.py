@@ -21,8 +21,8 @@ def use_fast_cpu_kernels(model: nn.Module) -> None:
             layer.dilation,
         ) == (3, 2, 1, 1):
             layer.forward = partial(_max_pool, layer)  # type: ignore[method-assign]
-        elif type(layer) is nn.Conv2d and _is_slow_depthwise(layer):
-            layer.forward = partial(_depthwise, layer)  # type: ignore[method-assign]
+        elif type(layer) is nn.Conv2d and (layer.stride[1] > 1 or _is_slow_depthwise(layer)):
+            layer.forward = partial(_convolve, layer, _is_slow_depthwise(layer))  # type: ignore[method-assign]
 
 
 def _max_pool(layer: nn.MaxPool2d, maps: Tensor) -> Tensor:
@@ -49,7 +49,12 @@ def _is_slow_depthwise(conv: nn.Conv2d) -> bool:
     return depthwise and plain and conv.padding_mode == "zeros" and side % 2 == 1 and (side > 3 or stride > 1)
 
 
-def _depthwise(layer: nn.Conv2d, maps: Tensor) -> Tensor:
+def _convolve(layer: nn.Conv2d, depthwise: bool, maps: Tensor) -> Tensor:
+    if maps.shape[3] == 1:  # with a stride, oneDNN's bf16 weight gradient here holds uninitialised memory
+        with torch.autocast("cpu", enabled=False):
+            return nn.Conv2d.forward(layer, maps.float()).to(maps.dtype)
+    if not depthwise:
+        return nn.Conv2d.forward(layer, maps)
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else maps.dtype
     output = _Depthwise.apply(maps.to(dtype), layer.weight.to(dtype), layer.stride[0])
     return output if layer.bias is None else output + layer.bias.to(dtype)[:, None, None]
@@ -69,9 +74,7 @@ class _Depthwise(torch.autograd.Function):
         maps, weight = ctx.saved_tensors
         return (
             _input_gradient(gradient, maps, weight, ctx.stride) if ctx.needs_input_grad[0] else None,
-            _weight_gradient(gradient, maps, weight.shape[3], ctx.stride)
-            if ctx.needs_input_grad[1]
-            else None,
+            _weight_gradient(gradient, maps, weight.shape[3], ctx.stride) if ctx.needs_input_grad[1] else None,
             None,
         )
 

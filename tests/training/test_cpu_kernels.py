@@ -30,3 +30,14 @@ def test_max_pool_equals_torchs(size):
     use_fast_cpu_kernels(fast)
     maps = torch.randn(2, 4, *size, generator=torch.Generator().manual_seed(0))
     assert torch.equal(fast(maps), nn.MaxPool2d(3, 2, 1)(maps))
+
+
+def test_a_strided_convolution_of_one_column_has_the_right_gradient_under_autocast():
+    torch.manual_seed(0)
+    layer = nn.Conv2d(16, 16, 3, 2, 1).to(memory_format=torch.channels_last)
+    maps = torch.randn(2, 16, 4, 1)
+    [expected] = torch.autograd.grad(layer(maps).sum(), layer.weight)
+    use_fast_cpu_kernels(layer)
+    with torch.autocast("cpu"):
+        output = layer(maps)
+    torch.testing.assert_close(torch.autograd.grad(output.sum(), layer.weight)[0], expected)

@@ -9,13 +9,12 @@ import signal
 
 import psutil
 import pytest
+import torch
 
 from ssd.errors import SsdError
 from ssd.training.faults import explained
 from tests.runs import assert_same_run, finish, start, tiny, train, wait_for
-
-# A checkpoint after every step, and evaluations that fall between the kills.
-RUN = ["train.epochs=8", "train.eval_every=2", "train.checkpoint_minutes=1e-9"]
+from tests.training.kill_and_resume import RUN, kill_and_resume
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +35,10 @@ def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("[!.]*") if file.is_file()}
 
 
+def test_kills_at_random_moments(scenes, tmp_path):
+    assert -signal.SIGKILL in [status for status, _ in kill_and_resume(scenes, tmp_path, 3)]
+
+
 def test_kill_during_a_save_then_the_same_command_and_a_rival_meanwhile(scenes, tmp_path, unbroken):
     words = tiny(scenes, tmp_path, *RUN)
     process = start(*words)
@@ -49,7 +52,7 @@ def test_kill_during_a_save_then_the_same_command_and_a_rival_meanwhile(scenes, 
     assert_same_run(train(*words), unbroken)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
 def test_a_signal_to_the_whole_job_saves_and_resume_needs_no_other_argument(scenes, tmp_path, unbroken, number):
     process = start(*tiny(scenes, tmp_path, *RUN[:2], "train.workers=2"))
     wait_for((tmp_path / "checkpoints" / "last.pt").exists, process)
@@ -150,7 +153,5 @@ def test_a_requeued_job_finds_its_own_unfinished_run(scenes, copy, tmp_path, mon
 
 
 def test_running_out_of_memory_names_the_setting():
-    import torch
-
     with pytest.raises(SsdError, match=r"out of memory: try train\.micro_batch_size=4"), explained(8):
         torch.empty(2**58, dtype=torch.uint8)

@@ -27,8 +27,6 @@ class RetinaNetOptions(Record, frozen=True):
 
 
 def build(spec: ModelSpec, options: RetinaNetOptions, pretrained: Pretrained | None) -> Detector:
-    # Any smaller, and P6 is one cell wide, for which oneDNN's bf16 kernel leaves P7's gradient partly unwritten.
-    parts.require_side(spec, 65)
     body = _resnet(options, pretrained)
     pyramid = Pyramid(body.feature_info.channels(), _WIDTH, LastLevelP6P7(_WIDTH, _WIDTH))
     generator = AnchorGenerator(_ANCHOR_SIZES, (0.5, 1.0, 2.0))
