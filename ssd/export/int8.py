@@ -84,13 +84,14 @@ def write_accurate_int8(
 
 
 def _candidates(quantized: ov.Model, detector: Detector, tuning: Split) -> Iterator[tuple[tuple[str, ...], ov.Model]]:
-    """All layers in INT8, then 1, 2, 4 and so on in float, up to half of them."""
+    """All layers in INT8, then ever more in float, up to half of them."""
     yield (), quantized
     if not len(tuning):
         return
     ranked = rank_quantizers(quantized, detector, tuning.subset(range(min(len(tuning), _RANKING_IMAGES))))
-    most = len(ranked) // 2
-    for count in sorted({min(1 << power, most) for power in range(most.bit_length() + 1)}):
+    count, most = 0, len(ranked) // 2
+    while count < most:
+        count = min(count + count // 2 + 1, most)
         yield tuple(ranked[:count]), without(quantized, ranked[:count])
 
 

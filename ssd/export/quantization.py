@@ -8,6 +8,7 @@ import numpy as np
 import openvino as ov
 import torch
 from nncf.quantization.advanced_parameters import AdvancedQuantizationParameters
+from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 from torch import Tensor
 
 from ssd.data.images import load_image
@@ -47,12 +48,17 @@ def quantize(converted: Converted, calibration: Split) -> ov.Model:
             nncf.Dataset(range(len(calibration)), lambda index: _pixels(preprocess, calibration, index).numpy()),
             preset=nncf.QuantizationPreset.MIXED,  # asymmetric activations, which hard-swish and GELU need
             subset_size=len(calibration),
-            advanced_parameters=AdvancedQuantizationParameters(backend_params={"compress_weights": False}),
+            advanced_parameters=AdvancedQuantizationParameters(
+                # The default clips the peaks of a feature map, and in a detector those are the objects.
+                activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,
+                disable_bias_correction=True,  # a corrected bias is wrong once its layer goes back to float
+                backend_params={"compress_weights": False},
+            ),
         )
 
 
 def rank_quantizers(quantized: ov.Model, detector: Detector, images: Split) -> list[str]:
-    """The quantisers of activations, starting with the one whose removal helps most."""
+    """The quantisers of activations, starting with the one that does most harm on its own."""
     preprocess = Preprocess(detector.spec)
     pixels = torch.cat([_pixels(preprocess, images, index) for index in range(len(images))])
     with torch.inference_mode():
@@ -60,15 +66,17 @@ def rank_quantizers(quantized: ov.Model, detector: Detector, images: Split) -> l
     scores = _scores(logits, detector)
     to_box_fractions = torch.tensor(detector.box_weights).repeat_interleave(2)
 
-    def harm_without(name: str) -> float:
+    names = list(_groups(quantized))
+
+    def harm(name: str) -> float:
         """The change in the scores, plus that in the boxes where there are objects."""
-        outputs = ov.compile_model(without(quantized, [name]), "CPU", FLOAT32)(pixels.numpy()).to_tuple()
+        alone = without(quantized, set(names) - {name})
+        outputs = ov.compile_model(alone, "CPU", FLOAT32)(pixels.numpy()).to_tuple()
         new_logits, new_deltas = map(torch.from_numpy, outputs)
         moves = ((new_deltas - deltas) / to_box_fractions).square().sum(2)
         return float((_scores(new_logits, detector) - scores).square().sum() + (moves * scores.amax(2)).sum())
 
-    names = list(_groups(quantized))
-    return sorted(progress(names, "ranking INT8 layers", unit="layer"), key=harm_without)
+    return sorted(progress(names, "ranking INT8 layers", unit="layer"), key=harm, reverse=True)
 
 
 def without(quantized: ov.Model, names: Collection[str]) -> ov.Model:
