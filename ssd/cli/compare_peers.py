@@ -49,7 +49,7 @@ def _choose(works: tuple[str, ...] | None, files: Mapping[str, Path]) -> list[st
         if not path.exists():
             raise SsdError(f"{key}={path} does not exist")
     chosen = []
-    for name in works or WORKS:
+    for name in works or [name for name in WORKS if name != "cuda"]:
         if name not in WORKS:
             raise SsdError(f"no work named {name!r}: choose from {', '.join(WORKS)}")
         missing = " and ".join(f"{key}=PATH" for key in WORKS[name][1] if key not in files)

@@ -46,7 +46,7 @@ def run_command(command: str, argv: Sequence[str] | None = None) -> int:
     _show_only_our_messages()
     try:
         # A run that fails does not cost the rest of a sweep.
-        return max([_run(command, config) for config in _configs(command, words)])
+        return max([_run(command, config) for config in configs_for(command, words)])
     except SsdError as error:
         return _fail(error)
     except KeyboardInterrupt:
@@ -67,7 +67,7 @@ def _fail(error: Exception) -> int:
     return 1
 
 
-def _configs(command: str, words: list[str]) -> list[object]:
+def configs_for(command: str, words: list[str]) -> list[object]:
     """Every run's config, so that a mistake in the last is found before the first starts."""
     values = {}
     if "--config" in words:

@@ -13,6 +13,9 @@ class ComparePeersConfig(Record, frozen=True):
 
     python scripts/compare_peers.py works=[scoring,annotations,startup]
     python scripts/compare_peers.py works=[ssdlite320,ssd300,offline_ssd300] coco_root=DIR ssdlite320=A.pt ssd300=B.pt
+    python scripts/compare_peers.py works=[recipe,equal_time] data.root=DIR
+    python scripts/compare_peers.py works=[training,augmentation] coco_root=DIR
+    python scripts/compare_peers.py works=[cuda]
     python scripts/compare_peers.py works=[preset] data.root=DIR preset=B.pt stock_state=C.pt
     """
 

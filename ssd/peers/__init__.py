@@ -11,6 +11,7 @@ WORKS: dict[str, tuple[str, tuple[str, ...]]] = {
     "preset": ("inference:preset", ("preset", "stock_state")),
     "offline_ssd300": ("offline:ssd300", ("ssd300", "coco_root")),
     "offline_everyday": ("offline:everyday", ("everyday",)),
+    "cuda": ("accelerator:ssd300", ()),
     "scoring": ("commands:scoring", ()),
     "annotations": ("commands:annotations", ()),
     "startup": ("commands:startup", ()),

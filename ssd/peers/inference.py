@@ -5,10 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from msgspec.structs import replace
-from torchvision.ops import box_iou
 
 from ssd.benchmark.probe import time_calls
 from ssd.checkpoint import load_detector, read_tensors
@@ -21,16 +19,17 @@ from ssd.evaluation.coco import score
 from ssd.export.quantization import readable_sample
 from ssd.models.detector import Detector
 from ssd.models.importers import import_detector
+from ssd.peers.agreement import agreement
 from ssd.peers.frame import Contest, Context, run_ssd
 from ssd.peers.stock import Deployment, Stock
 from ssd.runtimes import open_runtime
 from ssd.runtimes.torch_runtime import TorchRuntime
-from ssd.structures import Detections, Image
+from ssd.structures import Image
 
 Deploy = Callable[[bool], Deployment]  # for throughput, or else for latency
 _MAX_IMAGES, _CALIBRATION_IMAGES = 200, 100
 _MIN_AP_RATIO = 0.99
-_COMPARED, _SAME_IOU, _MIN_AGREEMENT = 10, 0.9, 0.9
+_MIN_AGREEMENT = 0.9
 _NNCF = "stock, OpenVINO with NNCF"
 
 
@@ -105,16 +104,6 @@ def _contests(
             shown={label: timer for label, timer in timers.items() if label not in counted},
             facts=facts,
         )
-
-
-def agreement(ours: Sequence[Detections], theirs: Sequence[Detections], images: Sequence[Image]) -> float:
-    """The share of each side's best detections that the other has too. torchvision clips boxes to the image."""
-    twinned = []
-    for *pair, image in zip(ours, theirs, images, strict=True):
-        boxes = [torch.from_numpy(found.boxes.clip(0, image.shape[1::-1] * 2)) for found in pair]
-        alike = (box_iou(*boxes).numpy() >= _SAME_IOU) & (pair[0].labels[:, None] == pair[1].labels)
-        twinned += [*alike.any(1)[:_COMPARED], *alike.any(0)[:_COMPARED]]
-    return float(np.mean(twinned)) if twinned else 0.0
 
 
 def _export(checkpoint: Path, dataset: Dataset, folder: Path) -> list[Path]:

@@ -21,7 +21,7 @@ from ssd.structures import Detections, Split
 from ssd.training.events import Evaluation
 from ssd.training.start import initial_detector
 
-BATCH_SIZE = 8
+BATCH_SIZES = {"cpu": 8, "cuda": 64}
 _EPOCHS, _PEAK_LR = 20, 2e-3  # with AdamW and one cycle, which learns far sooner than the published SGD recipe
 
 Example = tuple[Tensor, dict[str, Tensor]]
@@ -73,7 +73,7 @@ def steps(
     device = next(model.parameters()).device
     loader = DataLoader(
         examples,
-        BATCH_SIZE if device.type == "cpu" else 8 * BATCH_SIZE,
+        BATCH_SIZES[device.type],
         shuffle=True,
         drop_last=True,
         num_workers=workers,
@@ -103,7 +103,7 @@ def fit_ssdlite(
     train, val = annotated(data.split("train")), data.split("val")
     model = stock_model("ssdlite320", train, seed, pretrained=True)
     optimizer = torch.optim.AdamW(model.parameters(), _PEAK_LR, fused=True)
-    steps_per_epoch = len(train) // BATCH_SIZE
+    steps_per_epoch = len(train) // BATCH_SIZES["cpu"]
     curve: list[Evaluation] = []
     done = 0.0
     optimizer.param_groups[0]["lr"] = _one_cycle(done)
@@ -128,7 +128,7 @@ def _one_cycle(done: float, rise: float = 0.1) -> float:
 def _score(model: nn.Module, split: Split) -> dict[str, Any]:
     """With our scorer, which is faster than its own."""
     found = []
-    for batch in DataLoader(Examples(split, preset("none")), BATCH_SIZE, collate_fn=list):
+    for batch in DataLoader(Examples(split, preset("none")), BATCH_SIZES["cpu"], collate_fn=list):
         for each in model.eval()([image for image, _ in batch]):
             found.append(Detections(each["boxes"].numpy(), each["scores"].numpy(), each["labels"].numpy() - 1))
     return score(split, found).coco

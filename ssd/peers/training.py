@@ -34,18 +34,18 @@ def augmentation(context: Context) -> Iterator[Contest]:
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
     small = stock.annotated(context.dataset("coco_root").split("train"))
-    config = _config("mlperf_ssd300", "ssd")
+    config = reference_config("mlperf_ssd300", "ssd")
     for title, split in (("COCO photos", small), ("3-megapixel photos", _enlarged(small, context.scratch))):
         batches = Batches(Samples(split, Augmentation(config.augment, make_spec(config.model, split.classes))))
         ours = (batches[Job([index % len(split)], [(0, index, 0)], True)] for index in itertools.count())
         peers = {
-            f"stock, {backend}": _rate(
+            f"stock, {backend}": rate(
                 _cycle(stock.Examples(split, stock.preset("ssd", 300), backend == "tensor")), 1, context
             )
             for backend in ("PIL", "tensor")
         }
         yield Contest(
-            f"SSD augmentation on one core, {title}", "images/s", {"ours": _rate(ours, 1, context)}, peers, target=5
+            f"SSD augmentation on one core, {title}", "images/s", {"ours": rate(ours, 1, context)}, peers, target=5
         )
     cv2.setNumThreads(-1)
 
@@ -55,9 +55,9 @@ def step(context: Context) -> Iterator[Contest]:
     torch.set_num_threads(context.threads)
     split = stock.annotated(context.dataset("coco_root").split("train"))
     for title, model, preset in (("SSD300-ResNet34", "mlperf_ssd300", "ssd"), ("SSDLite", "ssdlite320", "ssdlite")):
-        config = _config(model, preset, f"train.batch_size={stock.BATCH_SIZE}", "device=cpu")
+        config = reference_config(model, preset, f"train.batch_size={stock.BATCH_SIZES['cpu']}", "device=cpu")
         trainer = new_trainer(config, split, context.scratch)
-        timed = partial(_rate, images=stock.BATCH_SIZE, context=context)
+        timed = partial(rate, images=stock.BATCH_SIZES["cpu"], context=context)
         theirs = partial(stock_steps, model, preset, split)
         yield Contest(
             f"Training {title}",
@@ -85,7 +85,7 @@ def stock_steps(
     return stock.steps(network, optimizer, stock.Examples(split, stock.preset(preset)), workers, precision)
 
 
-def _config(experiment: str, preset: str, *words: str) -> TrainConfig:
+def reference_config(experiment: str, preset: str, *words: str) -> TrainConfig:
     """`experiment`, with the augmentation that torchvision calls `preset`."""
     augment = compose("train", [f"+experiment={'ssd300_vgg16' if preset == 'ssd' else 'ssdlite320'}"]).augment
     settings = ["model.pretrained=false", "train.cache_mb=0", "train.epochs=100000", *words]
@@ -94,7 +94,7 @@ def _config(experiment: str, preset: str, *words: str) -> TrainConfig:
 
 def _bare_steps(trainer: Trainer) -> Iterator[None]:
     learner = trainer.learner
-    images = torch.randn(stock.BATCH_SIZE, *learner.detector.spec.input_size, 3).permute(0, 3, 1, 2)
+    images = torch.randn(stock.BATCH_SIZES["cpu"], *learner.detector.spec.input_size, 3).permute(0, 3, 1, 2)
     while True:
         learner.live.zero_grad()
         with autocast(learner.device, learner.precision):
@@ -107,16 +107,22 @@ def _cycle(examples: stock.Examples) -> Iterator[object]:
     return (examples[index] for index in itertools.cycle(range(len(examples))))
 
 
-def _rate(work: Iterator[object], images: int, context: Context) -> Callable[[int], float]:
+def rate(work: Iterator[object], images: int, context: Context) -> Callable[[int], float]:
     def measure(_: int) -> float:
         next(work)  # warms up, and uses up a batch that workers made while another contender ran
-        start, count = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < context.seconds:
+        start, count = _when_idle(), 0
+        while time.perf_counter() - start < context.seconds:
             next(work)
             count += images
-        return count / elapsed
+        return count / (_when_idle() - start)
 
     return measure
+
+
+def _when_idle() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def _enlarged(split: Split, folder: Path) -> Split:

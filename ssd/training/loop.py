@@ -111,7 +111,7 @@ class Trainer:
         state.step += 1
         self._unread_losses.append((loss, [index for part in parts for index in part.indices], lr_factor))
         if loss.is_cpu or state.step % _CUDA_READBACK_STEPS == 0:
-            self._read_losses()
+            self.read_losses()
         state.training_seconds += time.monotonic() - began
 
     def _after_step(self, asked_to_stop: bool) -> None:
@@ -138,7 +138,7 @@ class Trainer:
     def _settle(self, last: bool) -> None:
         """Wait for the device, and make sure that there are sound weights to score or save."""
         began = time.monotonic()
-        self._read_losses()
+        self.read_losses()
         self.state.training_seconds += time.monotonic() - began
         self.learner.publish()
         if not self.learner.is_finite() or (last and self.state.overflows and self.learner.precision != "fp16"):
@@ -164,7 +164,8 @@ class Trainer:
         training = {"learner": self.learner.state_dict(), "state": asdict(self.state)}
         save_detector(self.folder / "last.pt", self.learner.detector, training, keep_as=self.folder / "previous.pt")
 
-    def _read_losses(self) -> None:
+    def read_losses(self) -> None:
+        """Bring `state` and the sinks up to date, which waits for the device."""
         unread, self._unread_losses = self._unread_losses, []
         for step, (loss, images, lr_factor) in enumerate(unread, self.state.step - len(unread) + 1):
             self._last_images = images

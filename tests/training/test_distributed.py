@@ -67,7 +67,8 @@ def test_bad_images_on_one_rank_end_all_ranks(scenes, tmp_path):
 
 
 @pytest.mark.slow
-def test_two_nodes_lose_one_and_carry_on_after_its_restart(scenes, tmp_path):
+def test_two_nodes_lose_one_and_carry_on_after_its_restart(scenes, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
     words = [*COMPARABLE, "train.epochs=12", "train.eval_every=2"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -1,0 +1,99 @@
+"""The CUDA path, checked against the CPU's results and timed beside torchvision with mixed precision.
+
+It runs on generated scenes with untrained weights, so it needs no download, and no OpenVINO.
+"""
+
+import copy
+import itertools
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+
+from ssd.data.classes import align
+from ssd.data.dataset import open_dataset
+from ssd.data.images import load_image
+from ssd.data.synthetic import write_scenes
+from ssd.errors import SsdError
+from ssd.hardware import autocast, pick_device, pick_precision
+from ssd.models.detector import Detector
+from ssd.models.importers import to_torchvision
+from ssd.peers import stock_training as stock
+from ssd.peers.agreement import agreement
+from ssd.peers.frame import Contest, Context
+from ssd.peers.training import new_trainer, rate, reference_config, stock_steps
+from ssd.runtimes.torch_runtime import TorchRuntime
+from ssd.structures import Image
+from ssd.training.loop import Trainer
+
+_CHECK_STEPS, _LOSS_TOLERANCE, _MIN_AGREEMENT = 3, 0.03, 0.8  # the tolerances allow for half precision
+_VARIANTS = {
+    "ours": (),
+    "ours, compiled": ("train.compile=true",),
+    "ours, compiled, augmenting on the device": ("train.compile=true", "train.device_augment=true"),
+}
+
+
+def ssd300(context: Context, device_name: str = "cuda") -> Iterator[Contest]:
+    device = pick_device(device_name)
+    precision, batch_size = pick_precision("auto", device), stock.BATCH_SIZES[device.type]
+    write_scenes(context.scratch / "scenes", {"train": 8 * batch_size, "val": 1}, size=(640, 480))
+    split = open_dataset(replace(context.data, root=context.scratch / "scenes", layout="auto")).split("train")
+    split = stock.annotated(align(split, [*split.classes, *map(str, range(80 - len(split.classes)))]))  # as COCO
+    images = [load_image(split, index) for index in range(batch_size)]
+    settings = partial(
+        reference_config, "mlperf_ssd300", "ssd", f"train.batch_size={batch_size}", "train.micro_batch_size=null"
+    )
+
+    expected = _mean_loss(new_trainer(settings("device=cpu", "precision=fp32"), split, context.scratch))
+    facts: dict[str, Any] = {"loss on the CPU": expected}
+    trainers = {}
+    for label, words in _VARIANTS.items() if device.type == "cuda" else [("ours", ())]:
+        trainers[label] = new_trainer(settings(f"device={device}", *words), split, context.scratch)
+        facts[f"loss, {label}"] = loss = _mean_loss(trainers[label])
+        if not math.isclose(loss, expected, rel_tol=_LOSS_TOLERANCE):
+            raise SsdError(f"{label}: the loss is {loss:.4f} on {device}, and {expected:.4f} on the CPU")
+    timed = partial(rate, images=batch_size, context=context)
+    theirs = stock_steps("mlperf_ssd300", "ssd", split, context.threads - 1, precision, str(device))
+    ours = {label: timed(trainer.steps()) for label, trainer in trainers.items()}
+    yield Contest(
+        f"Training SSD300-ResNet34 on {device}", "images/s", ours, {"stock, AMP": timed(theirs)}, 2, facts=facts
+    )
+
+    learner = trainers["ours"].learner
+    for _ in itertools.islice(trainers["ours"].steps(), 150 if device.type == "cuda" else 1):
+        pass  # until it detects something: the work of NMS depends on the scores
+    learner.publish()
+    runtime = TorchRuntime(learner.detector, device, precision, batch_size, cuda_graphs=True)
+    reference = TorchRuntime(learner.detector, "cpu").detect(images[:8])
+    share = agreement(runtime.detect(images)[:8], reference, images[:8])
+    if share < _MIN_AGREEMENT and any(map(len, reference)):
+        raise SsdError(f"only {share:.0%} of the detections on {device} agree with the CPU's")
+    yield Contest(
+        f"Inference of SSD300-ResNet34 on {device}, batch {batch_size}",
+        "images/s",
+        {"ours": timed(map(runtime.detect, itertools.repeat(images)))},
+        {"stock, AMP": timed(_stock_detections(learner.detector, images, device, precision))},
+        target=2,
+        facts={"agreement with the CPU": share, "detections compared": sum(map(len, reference))},
+    )
+
+
+def _mean_loss(trainer: Trainer) -> float:
+    """Over the first steps, which have the same samples on any device."""
+    for _ in itertools.islice(trainer.steps(), _CHECK_STEPS):
+        trainer.read_losses()
+    return trainer.state.loss_sum / _CHECK_STEPS
+
+
+def _stock_detections(
+    detector: Detector, images: list[Image], device: torch.device, precision: str
+) -> Iterator[object]:
+    model = to_torchvision(copy.deepcopy(detector).cpu()).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    while True:
+        with torch.inference_mode(), autocast(device, precision):
+            found = model([torch.from_numpy(image).to(device).permute(2, 0, 1) / 255 for image in images])
+        yield [{key: value.cpu() for key, value in each.items()} for each in found]
