@@ -15,9 +15,9 @@ preprocess:
   - {op: to_float}
   - {op: normalize, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
 nms:
-  min_score: 0.02
+  min_score: 0.01
   candidates: 1000
   candidate_scope: image
-  iou: 0.6
+  iou: 0.5
   max_detections: 300
   clip: true

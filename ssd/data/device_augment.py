@@ -98,9 +98,7 @@ def _decode(items: Sequence[Unrendered], device: torch.device) -> list[Tensor]:
 
 def _adjust(pixels: Tensor, visible: Tensor, adjustments: Sequence[tuple[str, Any]]) -> Tensor:
     """One adjustment for each of the N x 3 x P images."""
-    forms = [
-        linear_form(*(("brightness", 1.0) if name == "hue" else (name, value))) for name, value in adjustments
-    ]
+    forms = [linear_form(*(("brightness", 1.0) if name == "hue" else (name, value))) for name, value in adjustments]
     matrices = _upload([matrix for matrix, _ in forms], pixels.device)
     mean_weights = _upload([share * GREY for _, share in forms], pixels.device)
     offsets = ((pixels * visible).sum(dim=2) * mean_weights).sum(dim=1, keepdim=True) / visible.sum(dim=2)
@@ -115,9 +113,7 @@ def _turn_hue(pixels: Tensor, turns: Tensor) -> Tensor:
     """torchvision's `adjust_hue` takes one amount for a whole batch; this takes one per image."""
     high, strongest = pixels.max(dim=1, keepdim=True)
     chroma = high - pixels.amin(dim=1, keepdim=True)
-    lead = (pixels.roll(-1, 1) - pixels.roll(1, 1)).gather(
-        1, strongest
-    )  # G-B if red is strongest, and so on round
+    lead = (pixels.roll(-1, 1) - pixels.roll(1, 1)).gather(1, strongest)  # G-B if red is strongest, and so on round
     sixths = 2 * strongest + lead / chroma.clamp(min=1e-6) + 6 * turns
     phase = (sixths + torch.arange(5, 0, -2, device=pixels.device)[:, None]) % 6
     return high - chroma * torch.minimum(phase, 4 - phase).clamp_(0, 1)

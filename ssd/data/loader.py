@@ -73,9 +73,7 @@ class Batches(Dataset[Batch]):
 
     def __getitem__(self, job: Job) -> Batch:
         unreadable: dict[int, str] = {}
-        drawn = [
-            self._draw(index, seed, unreadable) for index, seed in zip(job.indices, job.seeds, strict=True)
-        ]
+        drawn = [self._draw(index, seed, unreadable) for index, seed in zip(job.indices, job.seeds, strict=True)]
         usable = [sample for sample in drawn if sample is not None]
         if len(usable) < len(drawn):
             return Batch(None, None, None, job.indices, unreadable, job.ends_step)
@@ -108,9 +106,7 @@ class Batches(Dataset[Batch]):
 
 
 @contextmanager
-def load_batches(
-    batches: Batches, order: BatchOrder, workers: int, pin: bool = False
-) -> Iterator[Iterator[Batch]]:
+def load_batches(batches: Batches, order: BatchOrder, workers: int, pin: bool = False) -> Iterator[Iterator[Batch]]:
     loader = DataLoader(
         batches,
         batch_size=None,

@@ -89,8 +89,8 @@ class TimmBackbone(nn.Module):
                 f"{name} has maps at strides {list(last_at_stride)}, none from {strides.start} to {strides[-1]}"
             )
         indices = [layout.feature_info.out_indices[last_at_stride[stride]] for stride in self.strides]
-        self.body: Any = timm_model(name, pretrained, out_indices=indices, **arguments)
-        self.channels: list[int] = self.body.feature_info.channels()
+        self.body = timm_model(name, pretrained, out_indices=indices, **arguments)
+        self.channels: list[int] = [layout.feature_info.channels(index) for index in indices]
         self.maps_are_nhwc = str(getattr(self.body, "output_fmt", "")).endswith("NHWC")
         self._freeze(input_size, frozen_stride)
 
@@ -113,10 +113,8 @@ class TimmBackbone(nn.Module):
         previous, previous_output = None, None
         for layer, layer_input, output in calls:
             if (
-                (isinstance(layer, nn.Conv2d)
-                and 1 < output.shape[2] < input_size[0] // max(frozen_stride, 1))
-                or not frozen_stride
-            ):
+                isinstance(layer, nn.Conv2d) and 1 < output.shape[2] < input_size[0] // max(frozen_stride, 1)
+            ) or not frozen_stride:
                 break
             if isinstance(layer, nn.BatchNorm2d) and type(previous) is nn.Conv2d and layer_input is previous_output:
                 self.body.set_submodule(names[layer], _fold(previous, layer))

@@ -92,7 +92,7 @@ def _mean_loss(trainer: Trainer) -> float:
 def _stock_detections(
     detector: Detector, images: list[Image], device: torch.device, precision: str
 ) -> Iterator[object]:
-    model = to_torchvision(copy.deepcopy(detector).cpu()).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = to_torchvision(copy.deepcopy(detector).cpu()).to(device, memory_format=torch.channels_last)
     while True:
         with torch.inference_mode(), autocast(device, precision):
             found = model([torch.from_numpy(image).to(device).permute(2, 0, 1) / 255 for image in images])

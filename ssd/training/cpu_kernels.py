@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
+from torch.nn.grad import conv2d_weight
 
 
 def use_fast_cpu_kernels(model: nn.Module) -> None:
@@ -95,7 +96,7 @@ def _weight_gradient(gradient: Tensor, maps: Tensor, side: int, stride: int) -> 
     for first in {*range(0, side - 3, 3), side - 3}:
         shifted = maps if side == 3 else pad(maps, (half - first, first + 2 - half))
         padding = (half, 1 if side == 3 else 0)
-        result[..., first : first + 3] = nn.grad.conv2d_weight(
+        result[..., first : first + 3] = conv2d_weight(
             shifted, [channels, 1, side, 3], gradient, stride, padding, groups=channels
         )
     return result

@@ -14,6 +14,7 @@ from ssd.progress import progress
 log = logging.getLogger(__name__)
 
 Evaluation = dict[str, Any]  # a line of history.jsonl
+_LINE = "epoch {epoch:>3} {seconds:6.0f} s {images_per_s:7.1f} images/s  loss {loss:.3f}  AP {AP:.3f}  AP50 {AP50:.3f}"
 
 
 class Sink:
@@ -39,7 +40,7 @@ class Sink:
 
 class Console(Sink):
     def started(self, step: int, history: Sequence[Evaluation]) -> None:
-        self.bar = progress(None, "training", total=1000)
+        self.bar: Any = progress(None, "training", total=1000)
         self.bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
     def epoch_started(self, epoch: int) -> None:
@@ -51,8 +52,7 @@ class Console(Sink):
 
     def evaluated(self, history: Sequence[Evaluation]) -> None:
         self.bar.clear()
-        line = "epoch {epoch:>3}  {seconds:6.0f} s  {images_per_s:6.1f} images/s  loss {loss:.3f}  AP {AP:.3f}  AP50 {AP50:.3f}"
-        log.info(line.format_map(history[-1]))
+        log.info(_LINE.format_map(history[-1]))
 
     def finished(self, reached_target: bool) -> None:
         self.bar.close()

@@ -42,9 +42,7 @@ class Learner:
         self.scaler = torch.amp.GradScaler(self.device.type, init_scale=64, enabled=self.precision == "fp16")
         self.network: nn.Module = self.live
         if world_size() > 1:
-            self.network = DistributedDataParallel(
-                self.live, broadcast_buffers=False, gradient_as_bucket_view=True
-            )
+            self.network = DistributedDataParallel(self.live, broadcast_buffers=False, gradient_as_bucket_view=True)
         if recipe.train.compile:
             # A replayed CUDA graph reuses its gradient memory, which accumulation still needs.
             graphs = self.device.type == "cuda" and recipe.train.micro_batch_size is None
@@ -60,9 +58,7 @@ class Learner:
 
     def seed(self, seed: int) -> None:
         """For dropout. `torch.manual_seed` is too slow for every step, since it visits every back end."""
-        generators = (
-            torch.cuda.default_generators if self.device.type == "cuda" else [torch.default_generator]
-        )
+        generators = torch.cuda.default_generators if self.device.type == "cuda" else [torch.default_generator]
         generators[self.device.index or 0].manual_seed(seed)
 
     def step(self, batches: Sequence[Batch], number: int, lr_factor: float) -> Tensor:
@@ -118,9 +114,7 @@ class Learner:
         """Returns (loss sum, weight)."""
         if isinstance(batch.images, list):
             batch = batch._replace(images=render_batch(batch.images, self.device))
-        images, boxes, labels = (
-            torch.as_tensor(part).to(self.device, non_blocking=True) for part in batch[:3]
-        )
+        images, boxes, labels = (torch.as_tensor(part).to(self.device, non_blocking=True) for part in batch[:3])
         holds_back = isinstance(self.network, DistributedDataParallel) and not batch.ends_step
         with self.network.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
             inputs = self.preprocess(images)

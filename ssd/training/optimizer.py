@@ -14,9 +14,7 @@ def base_lr(settings: OptimizerSettings, batch_size: int) -> float:
     return settings.lr * (batch_size / settings.lr_batch) ** power
 
 
-def build_optimizer(
-    detector: Detector, settings: OptimizerSettings, batch_size: int
-) -> torch.optim.Optimizer:
+def build_optimizer(detector: Detector, settings: OptimizerSettings, batch_size: int) -> torch.optim.Optimizer:
     """Each group keeps its rate before the schedule as `base_lr`."""
     members: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
     for name, parameter in detector.named_parameters():

@@ -25,8 +25,6 @@ def validate(learner: Learner, split: Split, settings: EvaluationSettings) -> Va
 
     def scored() -> Validation:
         coco = score(split, found, settings.engine, settings.max_detections).coco
-        return Validation(
-            coco["AP"] or 0.0, coco["AP50"] or 0.0, best_threshold(split, found, settings.max_detections)
-        )
+        return Validation(coco["AP"] or 0.0, coco["AP50"] or 0.0, best_threshold(split, found, settings.max_detections))
 
     return distributed.on_first_rank(scored)

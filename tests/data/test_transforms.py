@@ -14,9 +14,7 @@ from ssd.data.transforms.plan import Plan
 
 
 def noise(height=30, width=40):
-    return torch.randint(
-        0, 256, (3, height, width), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
-    )
+    return torch.randint(0, 256, (3, height, width), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
 
 def as_kind(tensor, kind):
@@ -96,9 +94,7 @@ GEOMETRY = [
 
 
 @settings(derandomize=True, deadline=None, max_examples=80)
-@given(
-    st.lists(st.sampled_from(GEOMETRY), max_size=3), st.integers(0, 999), st.sampled_from(["pil", "tensor"])
-)
+@given(st.lists(st.sampled_from(GEOMETRY), max_size=3), st.integers(0, 999), st.sampled_from(["pil", "tensor"]))
 def test_boxes_and_masks_follow_their_pixels_through_any_geometry(steps, seed, kind):
     boxes = torch.tensor([[20.0, 30, 130, 120], [150, 10, 280, 100], [90, 130, 260, 230]])
     masks = torch.zeros(3, 240, 300, dtype=torch.uint8)

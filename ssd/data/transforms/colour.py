@@ -16,13 +16,9 @@ GREY = np.array([0.2989, 0.587, 0.114])
 def adjust_colour(image: Any, adjustments: Sequence[Adjustment]) -> Any:
     if not adjustments:
         return image
-    if not (
-        isinstance(image, torch.Tensor) and image.is_cpu and image.dtype == torch.uint8 and len(image) == 3
-    ):
+    if not (isinstance(image, torch.Tensor) and image.is_cpu and image.dtype == torch.uint8 and len(image) == 3):
         for name, value in adjustments:
-            image = getattr(functional, "permute_channels" if name == "channels" else f"adjust_{name}")(
-                image, value
-            )
+            image = getattr(functional, "permute_channels" if name == "channels" else f"adjust_{name}")(image, value)
         return image
     pixels = np.ascontiguousarray(image.permute(1, 2, 0).numpy())
     for name, value in adjustments:

@@ -62,9 +62,7 @@ class RandomZoom(PlannedTransform):
     def plan(self, plan: Plan, rng: np.random.Generator) -> None:
         zoom = math.exp(rng.uniform(math.log(self.min_zoom), math.log(self.max_zoom)))
         stretch = self.max_stretch ** rng.uniform(-0.5, 0.5)
-        left, top, width, height = _somewhere(
-            plan, np.divide(plan.size, [zoom * stretch, zoom / stretch]), rng
-        )
+        left, top, width, height = _somewhere(plan, np.divide(plan.size, [zoom * stretch, zoom / stretch]), rng)
         visible = plan.boxes.clip([left, top] * 2, [left + width, top + height] * 2)
         plan.keep(_areas(visible) >= self.min_visible * _areas(plan.boxes))
         plan.fill = self.fill
@@ -91,7 +89,7 @@ class RandomIoUCrop(PlannedTransform):
 
     def plan(self, plan: Plan, rng: np.random.Generator) -> None:
         for _ in range(100 if len(plan.boxes) else 0):  # bounded, since `options` may hold nothing reachable
-            least = self.options[rng.integers(len(self.options))]
+            least = self.options[int(rng.integers(len(self.options)))]
             if least >= 1 or self._try(plan, least, rng):
                 return
 
@@ -105,15 +103,9 @@ class RandomIoUCrop(PlannedTransform):
         ratios = np.divide(*(scales if self.rule == "all" else sizes).T)
         centres = (plan.boxes[:, :2] + plan.boxes[:, 2:]) / 2
         inside = ((low < centres) & (centres < high)).all(axis=2)
-        shared = (
-            (np.minimum(high, plan.boxes[:, 2:]) - np.maximum(low, plan.boxes[:, :2]))
-            .clip(min=0)
-            .prod(axis=2)
-        )
+        shared = (np.minimum(high, plan.boxes[:, 2:]) - np.maximum(low, plan.boxes[:, :2])).clip(min=0).prod(axis=2)
         enough = shared >= least * (sizes.prod(axis=1, keepdims=True) + _areas(plan.boxes) - shared)
-        good = (
-            enough.all(axis=1) & inside.any(axis=1) if self.rule == "all" else (enough & inside).any(axis=1)
-        )
+        good = enough.all(axis=1) & inside.any(axis=1) if self.rule == "all" else (enough & inside).any(axis=1)
         good &= (self.min_aspect_ratio <= ratios) & (ratios <= self.max_aspect_ratio)
         if not good.any():
             return False

@@ -106,6 +106,4 @@ def _apply(transforms: Sequence[PlannedTransform], image: Any, target: Target) -
 
 
 def _select(target: dict[str, Any], rows: torch.Tensor) -> dict[str, Any]:
-    return {
-        key: torch.as_tensor(value)[rows] if key in _PER_OBJECT else value for key, value in target.items()
-    }
+    return {key: torch.as_tensor(value)[rows] if key in _PER_OBJECT else value for key, value in target.items()}

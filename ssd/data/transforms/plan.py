@@ -8,9 +8,7 @@ import numpy as np
 
 Size = tuple[int, int]  # (width, height)
 Rectangle = tuple[int, int, int, int]  # corners
-Adjustment = tuple[
-    str, Any
-]  # brightness, contrast, saturation or hue with its factor; channels with an order
+Adjustment = tuple[str, Any]  # brightness, contrast, saturation or hue with its factor; channels with an order
 
 
 @dataclass
@@ -49,9 +47,7 @@ class Plan:
 
     def mirror(self) -> None:
         signs, shift = np.array([-1, 1, -1, 1]), np.array([self.size[0], 0] * 2)
-        self.placed, self.boxes = (
-            each[..., [2, 1, 0, 3]] * signs + shift for each in (self.placed, self.boxes)
-        )
+        self.placed, self.boxes = (each[..., [2, 1, 0, 3]] * signs + shift for each in (self.placed, self.boxes))
         self.mirrored = not self.mirrored
 
     def resize(self, size: Size) -> None:

@@ -35,9 +35,7 @@ def resample(image: Any, plan: Plan, mode: InterpolationMode = InterpolationMode
     width, height = get_image_size(image)
     (left, top, right, bottom), (x1, y1, x2, y2) = plan.rectangles((width, height))
     antialias = plan.antialias or not isinstance(image, Tensor)  # Pillow always does
-    patch = functional.resized_crop(
-        image, top, left, bottom - top, right - left, [y2 - y1, x2 - x1], mode, antialias
-    )
+    patch = functional.resized_crop(image, top, left, bottom - top, right - left, [y2 - y1, x2 - x1], mode, antialias)
     return functional.horizontal_flip(patch) if plan.mirrored else patch
 
 
@@ -51,8 +49,6 @@ def _place(patch: Any, plan: Plan, scale_fill: Callable[[int], float]) -> Any:
     if not isinstance(patch, Tensor):
         return functional.pad(patch, [x1, y1, width - x2, height - y2], fill)
     # Filled row by row and channels last, which is ten times as fast as torchvision's pad with a colour.
-    canvas = (
-        patch.new_tensor(fill).repeat(width).repeat(height, 1).view(height, width, channels).permute(2, 0, 1)
-    )
+    canvas = patch.new_tensor(fill).repeat(width).repeat(height, 1).view(height, width, channels).permute(2, 0, 1)
     canvas[:, y1:y2, x1:x2] = patch
     return canvas
