@@ -123,5 +123,5 @@ def _summary(result: ExportResult) -> str:
     if int8 := result.int8:
         lines.append(int8.message)
         if int8.speedup is not None and int8.speedup < 1.05:
-            lines.append(f"INT8 is not faster on this machine: it runs at {int8.speedup:.2f} times the float speed")
+            lines.append(f"INT8 is not clearly faster on this machine: {int8.speedup:.2f} times the float speed")
     return "\n".join(lines)

@@ -21,7 +21,7 @@ from ssd.structures import Split
 
 # With less than these, a change of one percent in AP is chance.
 MIN_IMAGES, MIN_AP = 20, 0.05
-_RANKING_IMAGES = 8
+_RANKING_IMAGES = 4
 _TIMED_SECONDS = 0.5
 
 
@@ -72,7 +72,7 @@ def write_accurate_int8(
             ratio = yardstick.ratio(trial)
             if ratio < settings.min_int8_ratio:
                 break
-        kept = f"{ratio:.1%} of the float AP on {yardstick.split.name}, with {len(layers)} layers back in float"
+        kept = f"{ratio:.1%} of the float AP on {yardstick.split.name} (layers back in float: {len(layers)})"
         if ratio >= settings.min_int8_ratio:
             report = replace(report, status="held", message=f"INT8 keeps {kept}", ratio=ratio, float_layers=layers)
             break

@@ -16,10 +16,13 @@ from ssd.errors import SsdError
 from ssd.export.program import silenced
 from ssd.export.to_openvino import FLOAT32, Converted
 from ssd.models.detector import Detector
+from ssd.prefetch import map_ahead
 from ssd.preprocess.graph import Preprocess
 from ssd.progress import progress
+from ssd.runtimes.machine import usable_cores
 from ssd.structures import Split
 
+_MAX_COMPILERS = 4
 _WEIGHTED = ("Convolution", "GroupConvolution", "ConvolutionBackpropData", "MatMul")
 
 
@@ -66,17 +69,18 @@ def rank_quantizers(quantized: ov.Model, detector: Detector, images: Split) -> l
     scores = _scores(logits, detector)
     to_box_fractions = torch.tensor(detector.box_weights).repeat_interleave(2)
 
-    names = list(_groups(quantized))
-
-    def harm(name: str) -> float:
+    def harm(network: ov.Model) -> float:
         """The change in the scores, plus that in the boxes where there are objects."""
-        alone = without(quantized, set(names) - {name})
-        outputs = ov.compile_model(alone, "CPU", FLOAT32)(pixels.numpy()).to_tuple()
+        outputs = ov.compile_model(network, "CPU", FLOAT32)(pixels.numpy()).to_tuple()
         new_logits, new_deltas = map(torch.from_numpy, outputs)
         moves = ((new_deltas - deltas) / to_box_fractions).square().sum(2)
         return float((_scores(new_logits, detector) - scores).square().sum() + (moves * scores.amax(2)).sum())
 
-    return sorted(progress(names, "ranking INT8 layers", unit="layer"), key=harm, reverse=True)
+    names = list(_groups(quantized))
+    networks = (without(quantized, set(names) - {name}) for name in names)
+    threads = min(usable_cores(), _MAX_COMPILERS)  # most of the time goes to compiling, which is serial
+    harms = progress(map_ahead(harm, networks, threads, threads), "ranking INT8 layers", len(names), "layer")
+    return [name for _, name in sorted(zip(harms, names, strict=True), reverse=True)]
 
 
 def without(quantized: ov.Model, names: Collection[str]) -> ov.Model:

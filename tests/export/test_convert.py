@@ -36,7 +36,8 @@ def assert_embedded(pipeline, sizes, path):
         assert grey_levels_off(stages(noise(size))[0], pipeline, noise(size)) <= bound(steps), size
 
 
-@pytest.mark.parametrize("suffix", OPENVINO_IN_CI)
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", TARGETS)
 def test_a_pipeline_that_openvinos_own_converter_gets_wrong(suffix, tmp_path):
     geometry = [v2.Resize(45, Mode.BICUBIC, 60), v2.Pad((3, 9), padding_mode="reflect"), v2.CenterCrop((70, 43))]
     pipeline = v2.Compose([v2.Grayscale(), *geometry, v2.ToDtype(torch.float32, scale=True)])
