@@ -57,7 +57,7 @@ class Trainer:
             folder,
             sinks,
         )
-        self.timetable = Timetable.for_images(len(split), recipe.train, recipe.schedule)
+        self.timetable = Timetable.for_images(len(split), recipe.train, recipe.schedule, len(split.classes))
         if self.timetable.batch_size < distributed.world_size():
             raise SsdError(f"train.batch_size is over all ranks, so it must be at least {distributed.world_size()}")
         self.augmentation = Augmentation(recipe.augment, detector.spec)

@@ -53,7 +53,7 @@ class Submission:
             platform=f"{world_size()} x {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'CPU'}",
             ranks=world_size(),
             recipe=recipe,
-            timetable=Timetable.for_images(train_samples, recipe.train, recipe.schedule),
+            timetable=Timetable.for_images(train_samples, recipe.train, recipe.schedule, len(splits[0].classes)),
             eval_samples=len(splits[1]),
         )
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ssd.config.train import LoopSettings, ScheduleSettings
 
-_MIN_IMAGES_SEEN = 6000  # a small data set gets more epochs, to reach this
-_EPOCH_RANGE = (20, 200)
+_MIN_IMAGES_SEEN, _IMAGES_SEEN_PER_CLASS = 4000, 800  # a small data set gets more epochs, to reach both
+_EPOCH_RANGE = (20, 100)
 _BATCH_RANGE = (8, 64)
 _EVALUATIONS = 12
 
@@ -22,11 +22,14 @@ class Timetable:
     schedule: ScheduleSettings
 
     @classmethod
-    def for_images(cls, images: int, settings: LoopSettings, schedule: ScheduleSettings) -> "Timetable":
+    def for_images(
+        cls, images: int, settings: LoopSettings, schedule: ScheduleSettings, classes: int = 1
+    ) -> "Timetable":
         """Nothing here depends on the number of ranks."""
         batch_size = settings.batch_size or _clamp(2 ** int(math.log2(max(images / 250, 1))), *_BATCH_RANGE)
         steps_per_epoch = max(images // batch_size, 1) if settings.drop_last else math.ceil(images / batch_size)
-        epochs = settings.epochs or _clamp(round(_MIN_IMAGES_SEEN / images), *_EPOCH_RANGE)
+        seen = max(_MIN_IMAGES_SEEN, _IMAGES_SEEN_PER_CLASS * classes)
+        epochs = settings.epochs or _clamp(round(seen / images), *_EPOCH_RANGE)
         total_steps = min(epochs * steps_per_epoch, settings.max_steps or epochs * steps_per_epoch)
         eval_every = settings.eval_every or max(round(total_steps / steps_per_epoch / _EVALUATIONS), 1)
         max_seconds = 60 * (settings.max_minutes or math.inf)
