@@ -47,11 +47,6 @@ def session() -> Iterator[None]:
     dist.destroy_process_group()
 
 
-def broadcast(value: Value) -> Value:
-    """Rank 0's `value`, on every rank."""
-    return _gather(value if rank() == 0 else None)[0]
-
-
 def on_first_rank(function: Callable[[], Value]) -> Value:
     """Call `function` on rank 0 alone. Every rank gets its result, or its error."""
     return on_every_rank(lambda: function() if rank() == 0 else None)[0]  # type: ignore[return-value]

@@ -58,9 +58,10 @@ def _train(config: ReproduceConfig, folder: Path) -> Reproduction:
     shared = TrainConfig(**{name: getattr(config, name) for name in TrainConfig.__struct_fields__})
     logs = {}
     for seed in config.seeds:  # a finished run is kept as it is, and an unfinished one carries on
-        if distributed.rank() == 0:
-            log.info("seed %d", seed)
-        logs[seed] = train.run(structs.replace(shared, seed=seed, output_dir=folder / f"seed-{seed}")) / "mlperf.log"
+        log.info("seed %d", seed)
+        own = folder / f"seed-{seed}"
+        resume = own if (own / "config.yaml").exists() else None
+        logs[seed] = train.run(structs.replace(shared, seed=seed, output_dir=own, resume=resume)) / "mlperf.log"
     return distributed.on_first_rank(lambda: _judge(config, logs, folder))
 
 

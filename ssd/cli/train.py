@@ -1,12 +1,11 @@
 """`ssd train`: the stages of a run, each of which is done once and kept."""
 
 import logging
-import shutil
 import time
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,7 +13,7 @@ from ssd import distributed
 from ssd.checkpoint import detector_from, read_checkpoint
 from ssd.cli.evaluate import evaluate_stage
 from ssd.config.export import ExportType
-from ssd.config.train import Stage, TrainConfig
+from ssd.config.train import TrainConfig
 from ssd.data.checks import check_before_training
 from ssd.data.dataset import Dataset, open_dataset
 from ssd.data.identity import fingerprint
@@ -42,47 +41,58 @@ def run(config: TrainConfig) -> Path:
             folder = distributed.on_first_rank(lambda: RunFolder.choose(config.resume or config.output_dir, settings))
             distributed.on_first_rank(lambda: ownership.enter_context(folder.claim(settings, bool(config.resume))))
             stages = distributed.on_first_rank(lambda: folder.remaining(config.stages))
-            distributed.on_first_rank(lambda: folder.bind_data(_identity(dataset)))
-            for stage in (stage for stage in ("train", "evaluate") if stage in stages):
-                _run_stage(stage, config, dataset, folder, clock_start)
-                distributed.on_first_rank(partial(folder.finish, stage))
+            distributed.on_first_rank(lambda: folder.bind(_identity(dataset), settings))
+            if "train" in stages:
+                _train(config, dataset, folder, clock_start)
+                distributed.on_first_rank(lambda: folder.finish("train"))
+            if "evaluate" in stages:
+                evaluate_stage(_weights(config, folder), dataset, config.evaluation, folder.path, config.device)
+                distributed.on_first_rank(lambda: folder.finish("evaluate"))
         # The rest needs one process, so the other ranks are free to go.
-        for stage in get_args(Stage)[2:] if distributed.rank() == 0 else ():
-            if stage in stages:
-                _run_stage(stage, config, dataset, folder, clock_start)
-                folder.finish(stage)
+        if distributed.rank() == 0:
+            _deploy(stages, config, dataset, folder)
     if not stages:
         log.info("This run is complete, and nothing was changed.")
     log.info(_closing_words(folder))
     return folder.path
 
 
-def _run_stage(stage: str, config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start: float) -> None:
-    """The later stages' libraries are imported only here, so that a GPU node can train without them."""
-    if stage == "train":
-        _train(config, dataset, folder, clock_start)
-        return
+def _deploy(stages: list[str], config: TrainConfig, dataset: Dataset, folder: RunFolder) -> None:
+    """These stages' libraries are imported only here, so that a GPU node can train without them."""
+    try:
+        if "export" in stages:
+            from ssd.cli.export import export_stage
+
+            export_stage(_weights(config, folder), dataset, config.export, folder.empty_folder_for("export"))
+            folder.finish("export")
+        if "benchmark" in stages:
+            _benchmark(config, dataset, folder)
+            folder.finish("benchmark")
+    finally:  # the report also tells of an export that failed
+        if "report" in stages:
+            from ssd.report.page import write_report
+
+            write_report(folder.path, dataset.split("val"))
+            folder.finish("report")
+
+
+def _benchmark(config: TrainConfig, dataset: Dataset, folder: RunFolder) -> None:
+    from ssd.cli.benchmark import benchmark_stage
+
+    files, settings = [_weights(config, folder)], config.benchmark
+    if "export" in folder.finished() and not config.export.raw:  # raw heads give no detections to time
+        for target in (ExportType.OPENVINO, ExportType.ONNX):
+            files += sorted(folder.path.glob(f"export/*{target.suffix}"))
+    if (config.device, settings.device) == ("cpu", "auto"):
+        settings = replace(settings, device="cpu")
+    benchmark_stage(files, dataset, settings, folder.empty_folder_for("benchmark"))
+
+
+def _weights(config: TrainConfig, folder: RunFolder) -> Path:
     weights = folder.best if folder.best.exists() else config.weights
     if weights is None:
-        raise SsdError(f"the {stage} stage needs a model: add train to stages, or give weights=FILE")
-    output = folder.path / stage
-    shutil.rmtree(output, ignore_errors=True)  # what an attempt that failed left behind
-    if stage == "evaluate":
-        evaluate_stage(weights, dataset, config.evaluation, folder.path, config.device)
-    elif stage == "export":
-        from ssd.cli.export import export_stage
-
-        export_stage(weights, dataset, config.export, output)
-    elif stage == "benchmark":
-        from ssd.cli.benchmark import benchmark_stage
-
-        suffixes = [target.suffix for target in (ExportType.OPENVINO, ExportType.ONNX)]
-        exports = [file for suffix in suffixes for file in sorted(folder.path.glob(f"export/*{suffix}"))]
-        benchmark_stage([weights, *exports], dataset, config.benchmark, output)
-    else:
-        from ssd.report.page import write_report
-
-        write_report(folder.path, dataset.split("val"))
+        raise SsdError("there is no model yet: add train to stages, or give weights=FILE")
+    return weights
 
 
 def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start: float) -> None:
@@ -102,9 +112,9 @@ def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start
     log.info(trainer.describe())
     with ExitStack() as open_sinks:
         if distributed.rank() == 0:
-            submission = Submission.of(config, _settings(config), dataset, len(split))
+            submission = Submission.of(config, _settings(config), dataset, trainer.timetable)
             mlperf_log = MlperfLog(folder.path / "mlperf.log", submission, clock_start)
-            sinks += [Console(), History(folder.path / "history.jsonl"), open_sinks.enter_context(closing(mlperf_log))]
+            sinks += [Console(), History(folder.history), open_sinks.enter_context(closing(mlperf_log))]
             if config.train.tensorboard:
                 sinks.append(TensorBoard(folder.path / "tensorboard"))
         trainer.fit(clock_start)

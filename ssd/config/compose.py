@@ -26,6 +26,15 @@ CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKA
 Settings = dict[str, Any]  # dotted key -> value
 
 
+class _SettingsLoader(yaml.SafeLoader):
+    """Reads `1e-3` as a number, as Hydra does; YAML 1.1 wants a point in it."""
+
+
+_SettingsLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"-?[\d.]+e[-+]?\d+$"), list("-.0123456789")
+)
+
+
 def schema_of(command: str) -> Any:
     """`check_data` -> `ssd.config.check_data.CheckDataConfig`."""
     return getattr(import_module(f"ssd.config.{command}"), command.title().replace("_", "") + "Config")
@@ -52,11 +61,11 @@ def compose(command: str, overrides: Sequence[str] = (), values: Mapping[str, An
             literal[key] = None if text == "null" else re.sub(r"""^(['"])(.*)\1$""", r"\2", text)
         else:
             words.append(override)
+    if literal.get("model.architecture") in group_options("model"):  # or its options would join another model's
+        words.insert(0, f"model={literal['model.architecture']}")
     tree = _compose_with_hydra(command, words, known)
     if literal.get("resume"):
-        tree = _resumed(
-            Path(literal["resume"]).expanduser(), tree, [split_override(word)[0] for word in words]
-        )
+        tree = _resumed(Path(literal["resume"]).expanduser(), tree, [split_override(word)[0] for word in words])
     for key, value in literal.items():
         _assign(tree, key, value)
     try:
@@ -86,7 +95,7 @@ def sweep(command: str, overrides: Sequence[str]) -> list[list[str]]:
 def read_settings(path: Path) -> Settings:
     """A YAML file of settings, as plain data."""
     try:
-        tree = yaml.safe_load(path.read_bytes())
+        tree = yaml.load(path.read_bytes(), _SettingsLoader)
     except (OSError, yaml.YAMLError) as error:
         raise SsdError(f"cannot read settings from {path}: {' '.join(str(error).split())}") from error
     if not isinstance(tree, dict):

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from torchvision.io import ImageReadMode, decode_jpeg
 
 from ssd.data.augmentation import Augmentation, Sample
-from ssd.data.images import load_image
+from ssd.data.images import load_image, read_image
 from ssd.data.loader import Batches
 from ssd.data.samples import Samples
 from ssd.data.transforms.colour import GREY, linear_form
@@ -27,6 +28,7 @@ _END_OF_JPEG = b"\xff\xd9"
 class Unrendered(NamedTuple):
     source: np.ndarray  # a JPEG file's bytes, or H x W x 3 pixels
     plan: Plan
+    path: Path
 
 
 class DeviceSamples(Samples):
@@ -42,7 +44,7 @@ class DeviceSamples(Samples):
         source = self._plain_jpeg(index, plan)
         if source is None:
             source = load_image(self.split, index, plan.needed_size())
-        unrendered: Any = Unrendered(source, plan)
+        unrendered: Any = Unrendered(source, plan, self.split.path(index))
         return unrendered, plan.boxes, self.split.labels[self.split.rows(index)][plan.kept]
 
     def _plain_jpeg(self, index: int, plan: Plan) -> np.ndarray | None:
@@ -89,7 +91,14 @@ def render_batch(items: Sequence[Unrendered], device: torch.device) -> Tensor:
 def _decode(items: Sequence[Unrendered], device: torch.device) -> list[Tensor]:
     sources = [torch.from_numpy(item.source) for item in items]
     files = [source for source in sources if source.ndim == 1]
-    decoded = iter(decode_jpeg(files, ImageReadMode.RGB, device) if files else [])
+    try:
+        decoded = iter(decode_jpeg(files, ImageReadMode.RGB, device) if files else [])
+    except RuntimeError:  # damage inside one of them, which our own decoder passes over or names
+        decoded = (
+            torch.from_numpy(read_image(item.path)).to(device).permute(2, 0, 1)
+            for item in items
+            if item.source.ndim == 1
+        )
     return [
         next(decoded) if source.ndim == 1 else source.to(device, non_blocking=True).permute(2, 0, 1)
         for source in sources

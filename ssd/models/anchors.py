@@ -13,9 +13,7 @@ _MAX_FITTED_BOXES = 50_000
 
 def tile(shapes: Tensor, grid: Grid, input_size: tuple[int, int]) -> Tensor:
     """Each (width, height) of `shapes` at the centre of every cell: (rows * columns * shapes) x 4."""
-    ys, xs = (
-        (torch.arange(cells) + 0.5) * side / cells for cells, side in zip(grid, input_size, strict=True)
-    )
+    ys, xs = ((torch.arange(cells) + 0.5) * side / cells for cells, side in zip(grid, input_size, strict=True))
     centres = torch.cartesian_prod(ys, xs).flip(1)
     return corners(centres[:, None], shapes[None]).flatten(0, 1)
 
@@ -39,7 +37,5 @@ def _k_means(points: np.ndarray, prior: np.ndarray, prior_weight: int = 5) -> np
     for _ in range(20):
         nearest = np.square(points[:, None] - centres).sum(axis=2).argmin(axis=1)
         members = np.eye(len(prior))[nearest].T  # clusters x points
-        centres = (members @ points + prior_weight * prior) / (
-            members.sum(axis=1, keepdims=True) + prior_weight
-        )
+        centres = (members @ points + prior_weight * prior) / (members.sum(axis=1, keepdims=True) + prior_weight)
     return centres

@@ -90,6 +90,8 @@ class TimmBackbone(nn.Module):
             )
         indices = [layout.feature_info.out_indices[last_at_stride[stride]] for stride in self.strides]
         self.body = timm_model(name, pretrained, out_indices=indices, **arguments)
+        if stages := layout.feature_info.info[indices[-1]].get("stage"):  # MobileNets would run their later ones too
+            self.body.blocks = self.body.blocks[:stages]  # type: ignore[index]
         self.channels: list[int] = [layout.feature_info.channels(index) for index in indices]
         self.maps_are_nhwc = str(getattr(self.body, "output_fmt", "")).endswith("NHWC")
         self._freeze(input_size, frozen_stride)

@@ -1,6 +1,7 @@
 """The everyday SSD: a timm backbone, a light top-down neck, and default boxes fitted to the data."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -32,6 +33,8 @@ class EverydayOptions(Record, frozen=True):
 
 def build(spec: ModelSpec, options: EverydayOptions, pretrained: Pretrained | None) -> Detector:
     strides = options.strides
+    if not strides or any(coarse != 2 * fine for fine, coarse in pairwise(strides)):
+        raise SsdError(f"each of model.options.strides must be twice the one before, not {list(strides)}")
     shapes = options.anchor_shapes or fit_shapes(np.empty((0, 2)), list(strides), options.shapes_per_cell)
     if len(shapes) != len(strides):
         raise SsdError(f"model.options.anchor_shapes needs a list of shapes for each of the strides {strides}")

@@ -57,12 +57,8 @@ class DetectionLoss(nn.Module):
         rule = self.settings
         if rule.matching == "aligned":
             scores = logits[..., 1:].exp() if self.background else logits.sigmoid()
-            return match_aligned(
-                targets, self.anchors, decode(deltas, self.anchors, self.box_weights), scores
-            )
-        matched = match_by_overlap(
-            targets, self.anchors, rule.positive_iou, rule.negative_iou, rule.matching == "ties"
-        )
+            return match_aligned(targets, self.anchors, decode(deltas, self.anchors, self.box_weights), scores)
+        matched = match_by_overlap(targets, self.anchors, rule.positive_iou, rule.negative_iou, rule.matching == "ties")
         return matched, (matched >= 0).float()
 
     def _multibox(self, log_scores: Tensor, matched: Tensor, labels: Tensor, aim: Tensor) -> Tensor:
@@ -81,9 +77,9 @@ class DetectionLoss(nn.Module):
         if self.settings.box == "giou":
             return 1 - generalized_iou(decode(deltas, self.anchors, self.box_weights), truth)
         beta = 1.0 if self.settings.box == "smooth_l1" else 0.0
-        return smooth_l1_loss(
-            deltas, encode(truth, self.anchors, self.box_weights), reduction="none", beta=beta
-        ).sum(dim=2)
+        return smooth_l1_loss(deltas, encode(truth, self.anchors, self.box_weights), reduction="none", beta=beta).sum(
+            dim=2
+        )
 
 
 def _focal(logits: Tensor, matched: Tensor, labels: Tensor, aim: Tensor) -> Tensor:

@@ -20,9 +20,7 @@ class Targets(NamedTuple):
     labels: Tensor  # N x G, 0-based; -1 in padding
 
 
-def match_by_overlap(
-    targets: Targets, anchors: Tensor, positive: float, negative: float, ties: bool
-) -> Tensor:
+def match_by_overlap(targets: Targets, anchors: Tensor, positive: float, negative: float, ties: bool) -> Tensor:
     """N x A: each default box's object, or BACKGROUND, or IGNORED between the two thresholds.
 
     No object goes unmatched. SSD forces its best default box onto it. With `ties`, RetinaNet's rule, all the
@@ -71,9 +69,7 @@ def match_aligned(targets: Targets, anchors: Tensor, boxes: Tensor, scores: Tens
     slots = torch.arange(chosen.shape[1], device=boxes.device).where(claim == strongest.gather(1, chosen), -1)
     slot = torch.full_like(strongest, -1, dtype=torch.int64).scatter_reduce_(1, chosen, slots, "amax")
     positive = slot >= 0
-    return (slot // aim.shape[2]).where(positive, BACKGROUND), aim.flatten(1).gather(
-        1, slot.clamp(min=0)
-    ) * positive
+    return (slot // aim.shape[2]).where(positive, BACKGROUND), aim.flatten(1).gather(1, slot.clamp(min=0)) * positive
 
 
 def _overlaps(targets: Targets, anchors: Tensor) -> Iterator[tuple[slice, Tensor]]:

@@ -14,9 +14,7 @@ class TopDownNeck(nn.Module):
         super().__init__()
         self.laterals = nn.ModuleList(Conv2dNormActivation(count, width, 1) for count in channels)
         self.extras = nn.ModuleList(
-            nn.Sequential(
-                Conv2dNormActivation(width, width, 3, stride=2), Conv2dNormActivation(width, width, 3)
-            )
+            nn.Sequential(Conv2dNormActivation(width, width, 3, stride=2), Conv2dNormActivation(width, width, 3))
             for _ in range(levels - len(channels))
         )
         self.blends = nn.ModuleList(Conv2dNormActivation(width, width, 3) for _ in range(levels))

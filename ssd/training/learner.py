@@ -25,6 +25,7 @@ from ssd.training.cpu_kernels import use_fast_cpu_kernels
 from ssd.training.optimizer import build_optimizer
 
 _MAX_EMA_DECAY = 0.9998
+_STATISTICS = ("running_mean", "running_var")
 
 
 class Learner:
@@ -51,6 +52,10 @@ class Learner:
         self._parameters = [parameter for parameter in self.live.parameters() if parameter.requires_grad]
         live, kept = self.live.state_dict(), detector.state_dict()
         names = [name for name, tensor in kept.items() if tensor.is_floating_point()]
+        # BatchNorm's, which the forward pass updates whether or not it overflowed. Some models have none.
+        self._statistics = [live[name] for name in names if name.endswith(_STATISTICS)] or [
+            torch.empty(0, device=self.device)
+        ]
         self._live_tensors, self._kept_tensors = (
             [live[name] for name in names],
             [kept[name] for name in names],
@@ -64,6 +69,7 @@ class Learner:
     def step(self, batches: Sequence[Batch], number: int, lr_factor: float) -> Tensor:
         """Update from these micro-batches and return the loss: NaN, and no update, if anything overflowed."""
         self.optimizer.zero_grad()
+        statistics_before = torch.cat(self._statistics)
         totals = torch.stack([self._backward(batch) for batch in batches]).sum(dim=0)
         if world_size() > 1:
             dist.all_reduce(totals)
@@ -80,6 +86,8 @@ class Learner:
         self.optimizer.grad_scale, self.optimizer.found_inf = divisor, (~finite).float()  # type: ignore[attr-defined]
         self.optimizer.step()
         self.scaler.update()
+        statistics = torch.cat(self._statistics).where(finite, statistics_before)
+        torch._foreach_copy_(self._statistics, statistics.split([len(each) for each in self._statistics]))
         if self.recipe.train.ema:  # over about the last tenth of the steps so far
             self._follow(1 - min((1 + number) / (10 + number), _MAX_EMA_DECAY))
         return (totals[0] / weight).where(finite, torch.nan)
@@ -91,7 +99,7 @@ class Learner:
             self._follow(1.0)
         if world_size() > 1:
             for name, buffer in (*self.live.named_buffers(), *self.detector.named_buffers()):
-                if name.endswith(("running_mean", "running_var")):
+                if name.endswith(_STATISTICS):
                     total = buffer.double()
                     dist.all_reduce(total)
                     buffer.copy_(total / world_size())

@@ -50,13 +50,8 @@ class Trainer:
         sinks: Sequence[Sink] = (),
     ) -> None:
         """`split` must have clean boxes. Checkpoints go in `folder`."""
-        self.split, self.validate, self.recipe, self.folder, self.sinks = (
-            split,
-            validate,
-            recipe,
-            folder,
-            sinks,
-        )
+        self.split, self.validate, self.recipe = split, validate, recipe
+        self.folder, self.sinks = folder, sinks
         self.timetable = Timetable.for_images(len(split), recipe.train, recipe.schedule, len(split.classes))
         if self.timetable.batch_size < distributed.world_size():
             raise SsdError(f"train.batch_size is over all ranks, so it must be at least {distributed.world_size()}")
@@ -85,6 +80,8 @@ class Trainer:
         self._saved_at = self.state.seconds
         self._tell("started", self.state.step, self.state.history)
         with explained(len(self._order().share()[0])), closing(self.steps()) as steps, stop_requests() as stop:
+            if self.state.awaits_evaluation:
+                self._evaluate()
             while not self.state.finished:
                 next(steps)
                 self._after_step(stop.is_set())
@@ -120,20 +117,19 @@ class Trainer:
         stopping, state.seconds = distributed.largest(asked_to_stop, time.monotonic() - self._clock_start)
         last = timetable.share_done(state.step, state.seconds) >= 1
         ends_epoch = last or state.step % timetable.steps_per_epoch == 0
-        evaluates = last or timetable.evaluates_after(state.step, state.seconds, len(state.history))
+        state.awaits_evaluation = last or timetable.evaluates_after(state.step, state.seconds, len(state.history))
         wait = _MIN_SECONDS_BETWEEN_SAVES if ends_epoch else math.inf
         overdue = state.seconds - self._saved_at >= min(wait, 60 * self.recipe.train.checkpoint_minutes)
         if ends_epoch:
             self._tell("epoch_finished", self._epoch())
-        if evaluates or overdue or stopping:
+        if state.awaits_evaluation or overdue or stopping:
             self._settle(last)
-            if evaluates:
-                self._evaluate(last)
-            if not state.overflows or state.finished:
-                distributed.on_first_rank(self._save)
-                self._saved_at = state.seconds
-        if stopping and not state.finished:
+        if overdue or stopping:  # before evaluating, which can outlast the notice that a pre-empted job gets
+            self._save()
+        if stopping:
             raise SsdError(f"stopped by a signal after step {state.step}; carry on with resume={self.folder.parent}")
+        if state.awaits_evaluation:
+            self._evaluate()
 
     def _settle(self, last: bool) -> None:
         """Wait for the device, and make sure that there are sound weights to score or save."""
@@ -144,8 +140,9 @@ class Trainer:
         if not self.learner.is_finite() or (last and self.state.overflows and self.learner.precision != "fp16"):
             raise self._diverged()
 
-    def _evaluate(self, last: bool) -> None:
+    def _evaluate(self) -> None:
         state, patience = self.state, self.recipe.train.patience
+        last = self.timetable.share_done(state.step, state.seconds) >= 1
         self._tell("evaluation_started", self._epoch())
         ap, ap50, threshold = self.validate(self.learner)
         self.learner.detector.spec = replace(self.learner.detector.spec, score_threshold=threshold)
@@ -159,10 +156,19 @@ class Trainer:
         if not state.finished and patience is not None and stale >= patience:
             log.info("stopping early: no better AP in %d evaluations", stale)
             state.finished = True
+        state.awaits_evaluation = False
+        self._save()
 
     def _save(self) -> None:
-        training = {"learner": self.learner.state_dict(), "state": asdict(self.state)}
-        save_detector(self.folder / "last.pt", self.learner.detector, training, keep_as=self.folder / "previous.pt")
+        """Not while losses overflow, so that the last good checkpoint stays."""
+
+        def write() -> None:
+            training = {"learner": self.learner.state_dict(), "state": asdict(self.state)}
+            save_detector(self.folder / "last.pt", self.learner.detector, training, self.folder / "previous.pt")
+
+        if not self.state.overflows or self.state.finished:
+            distributed.on_first_rank(write)
+            self._saved_at = self.state.seconds
 
     def read_losses(self) -> None:
         """Bring `state` and the sinks up to date, which waits for the device."""

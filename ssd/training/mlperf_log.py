@@ -42,7 +42,7 @@ class Submission:
     eval_samples: int
 
     @classmethod
-    def of(cls, recipe: Recipe, settings: Mapping[str, Any], dataset: Dataset, train_samples: int) -> "Submission":
+    def of(cls, recipe: Recipe, settings: Mapping[str, Any], dataset: Dataset, timetable: Timetable) -> "Submission":
         """`settings` is the plain config. A model that is not MLPerf's enters the open division of its SSD."""
         splits = dataset.split("train"), dataset.split("val")
         architecture = settings["model"]["architecture"]
@@ -53,7 +53,7 @@ class Submission:
             platform=f"{world_size()} x {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'CPU'}",
             ranks=world_size(),
             recipe=recipe,
-            timetable=Timetable.for_images(train_samples, recipe.train, recipe.schedule, len(splits[0].classes)),
+            timetable=timetable,
             eval_samples=len(splits[1]),
         )
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,16 +17,7 @@ from ssd.files import new_output_dir, read_result, write_bytes, write_result
 
 # These decide where, how fast and how far a run goes, not what it learns. Data is compared by its content.
 _MAY_CHANGE_ON_RESUME = (
-    *(
-        "stages",
-        "device",
-        "precision",
-        "data.root",
-        "model.backbone_file",
-        "evaluation",
-        "export",
-        "benchmark",
-    ),
+    *("stages", "device", "precision", "data.root", "model.backbone_file", "evaluation", "export", "benchmark"),
     *(f"train.{key}" for key in ("workers", "micro_batch_size", "checkpoint_minutes", "compile", "tensorboard")),
 )
 _LOCK = ".lock"
@@ -36,6 +28,7 @@ class RunFolder:
         self.path = path
         self.checkpoints = path / "checkpoints"
         self.best = self.checkpoints / "best.pt"
+        self.history = path / "history.jsonl"
         self._config, self._record = path / "config.yaml", path / "run.json"
 
     @classmethod
@@ -69,13 +62,12 @@ class RunFolder:
                 raise SsdError(f"{self.path} {refusal}: {'; '.join(changes[:5])}")
             if is_new := not self._config.exists():
                 write_result(self._record, {})
-                text = yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True, default_flow_style=None)
-                write_bytes(self._config, text.encode())
+                self._write_config(settings)
             try:
                 yield
             except SsdError:
-                # A run that was refused before it learnt anything leaves the folder to the corrected command.
-                if is_new and not (self.checkpoints.exists() or self.finished()):
+                # A run that was refused before it began leaves the folder to the corrected command.
+                if is_new and not (self.history.exists() or self.finished()):
                     self._config.unlink()
                 raise
         finally:
@@ -87,22 +79,39 @@ class RunFolder:
     def latest_checkpoint(self) -> Path | None:
         return next((path for name in ("last.pt", "previous.pt") if (path := self.checkpoints / name).exists()), None)
 
-    def bind_data(self, identity: Mapping[str, Any]) -> None:
-        """Note which data the run is on, or refuse other data than it began with."""
-        if changes := _differences(self._read_record().get("data", identity), identity):
+    def bind(self, data: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+        """Refuse other data than the run began with. Otherwise keep, for the next resume, what this one changed."""
+        if changes := _differences(self._read_record().get("data", data), data):
             raise SsdError(f"{self.path} was begun on other data: {'; '.join(changes)}")
-        self._update_record(data=identity)
+        self._update_record(data=data)
+        stages = dict.fromkeys([*read_settings(self._config)["stages"], *settings["stages"]])
+        if self.differences(settings := {**settings, "stages": list(stages)}):
+            self._write_config(settings)
 
     def finished(self) -> list[str]:
         return self._read_record().get("finished_stages", [])
 
     def remaining(self, stages: tuple[str, ...]) -> list[str]:
-        """The report is redone after any other stage, since it shows their results."""
+        """What follows training is redone after it, and the report after any stage, since they show its results."""
         todo = [stage for stage in stages if stage not in self.finished()]
-        return [stage for stage in stages if stage in todo or (todo and stage == "report")]
+        return [stage for stage in stages if stage in todo or "train" in todo or (todo and stage == "report")]
+
+    def empty_folder_for(self, stage: str) -> Path:
+        """What an earlier attempt at the stage left is removed. Anyone else's files are not."""
+        folder, made = self.path / stage, self._read_record().get("folders", [])
+        if stage in made:
+            shutil.rmtree(folder, ignore_errors=True)
+        new_output_dir(folder, stage)
+        self._update_record(folders=sorted({*made, stage}))
+        return folder
 
     def finish(self, stage: str) -> None:
-        self._update_record(finished_stages=list(dict.fromkeys([*self.finished(), stage])))
+        still_true = [] if stage == "train" else self.finished()
+        self._update_record(finished_stages=list(dict.fromkeys([*still_true, stage])))
+
+    def _write_config(self, settings: Mapping[str, Any]) -> None:
+        text = yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True, default_flow_style=None)
+        write_bytes(self._config, text.encode())
 
     def _read_record(self) -> Mapping[str, Any]:
         return read_result(self._record) if self._record.exists() else {}

@@ -58,6 +58,11 @@ def _inherit(settings: ModelSettings, source: ModelSpec) -> ModelSettings:
     options = dict(source.options)
     if settings.architecture == source.architecture:
         options |= _changes(settings.options, default.options)
+        for key in ("backbone", "frozen_stride"):  # frozen layers have lost their BatchNorms
+            if options.get(key) != source.options.get(key):
+                raise SsdError(
+                    f"weights has model.options.{key}={source.options[key]}, which fine-tuning cannot change"
+                )
         if any(options.get(key) != source.options.get(key) for key in ("strides", "shapes_per_cell")):
             options["anchor_shapes"] = settings.options["anchor_shapes"]
     inherited = {

@@ -10,6 +10,7 @@ from ssd.training.events import Evaluation
 class RunState:
     step: int = 0
     seconds: float = 0.0  # since the data was first touched
+    awaits_evaluation: bool = False  # of this step
     finished: bool = False
     history: list[Evaluation] = field(default_factory=list)
     unreadable: dict[int, str] = field(default_factory=dict)  # training images that were passed over

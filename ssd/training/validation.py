@@ -20,7 +20,8 @@ class Validation(NamedTuple):
 
 def validate(learner: Learner, split: Split, settings: EvaluationSettings) -> Validation:
     """In the precision of training. Each image is seen by one rank, and all ranks get the result."""
-    runtime = TorchRuntime(learner.detector, learner.device, learner.precision)
+    limit = learner.recipe.train.micro_batch_size  # so that this one setting bounds memory
+    runtime = TorchRuntime(learner.detector, learner.device, learner.precision, limit and min(limit, 32))
     found = distributed.map_shards(lambda shard: detect_split(runtime, split.subset(shard)), len(split))
 
     def scored() -> Validation:

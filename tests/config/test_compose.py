@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from ssd.config.compose import compose, group_options, sweep
+from ssd.config.compose import compose, group_options, read_settings, sweep
 from ssd.errors import SsdError
+from ssd.files import plain
 
 
 @pytest.mark.parametrize(
@@ -59,3 +60,14 @@ def test_a_sweep_is_every_combination_and_leaves_lists_and_real_paths_whole(tmp_
     assert sweep("train", [*fixed, "seed=range(2)", "weights=x.pt,y.pt"]) == [
         [*fixed, f"seed={seed}", f"weights={name}"] for seed in (0, 1) for name in ("x.pt", "y.pt")
     ]
+
+
+@pytest.mark.parametrize("experiment", group_options("experiment"))
+def test_any_runs_settings_serve_as_a_config_file(experiment):
+    config = compose("train", [f"+experiment={experiment}"])
+    assert compose("train", values=plain(config)) == config
+
+
+def test_a_config_file_may_write_numbers_as_the_command_line_does(tmp_path):
+    (tmp_path / "own.yaml").write_bytes("\ufeffoptimizer:\r\n  lr: 1e-3\r\n".encode())
+    assert compose("train", values=read_settings(tmp_path / "own.yaml")).optimizer.lr == 0.001

@@ -45,9 +45,13 @@ def test_default_boxes_are_fitted_to_odd_shapes(scenes):
 )
 def test_any_timm_backbone_at_any_size_has_a_default_box_for_each_output(backbone):
     overrides = [f"model.options.backbone={backbone}", "model.input_size=[80,112]", "model.options.width=8"]
+    overrides.append("model.options.backbone_stride=16")
     detector = untrained_detector(compose("train", overrides).model, ["a", "b"])
     logits, deltas = detector(torch.rand(2, 3, 80, 112))
     assert (logits.shape, deltas.shape) == ((2, len(detector.anchors), 3), (2, len(detector.anchors), 4))
+    if backbone != "test_vit":  # DDP needs a gradient for every trainable tensor
+        (logits.sum() + deltas.sum()).backward()
+        assert all(each.grad is not None for each in detector.parameters() if each.requires_grad)
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet"])

@@ -36,7 +36,7 @@ def test_two_ranks_match_one_process_and_one_carries_on_from_two(scenes, tmp_pat
     assert output.count("epoch   4") == 1
     assert_close_run(tmp_path / "two", alone)
 
-    (tmp_path / "two" / "checkpoints" / "last.pt").unlink()  # back to the end of epoch 3
+    (tmp_path / "two" / "checkpoints" / "last.pt").unlink()  # back to the save before it
     (tmp_path / "two" / "run.json").write_text('{"format_version": 1}')
     assert_close_run(train(f"resume={tmp_path / 'two'}"), alone)
 

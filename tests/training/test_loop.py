@@ -159,3 +159,20 @@ def test_tensorboard_gets_the_same_figures_as_the_history(scenes, tmp_path):
     first = json.loads((tmp_path / "history.jsonl").read_text().splitlines()[0])
     assert [event.step for event in events.Scalars("val/AP")] == [3, 6]
     assert sum(event.value for event in events.Scalars("train/loss")[:3]) / 3 == pytest.approx(first["loss"])
+
+
+def test_one_overflowing_step_is_skipped_whole(scenes, tmp_path):
+    trainer = trainer_for(scenes, tmp_path)
+    before, steps = copy.deepcopy(trainer.learner.live.state_dict()), trainer.steps()
+    poison = trainer.learner.live.register_forward_pre_hook(lambda _, inputs: inputs[0] * torch.inf)
+    next(steps)
+    after = trainer.learner.live.state_dict()
+    assert all(torch.equal(after[name], tensor) for name, tensor in before.items() if tensor.is_floating_point())
+    poison.remove()
+    next(steps)
+    assert (trainer.state.overflows, trainer.state.loss_count) == (0, 1)
+
+
+def test_fine_tuning_refuses_another_backbone(scenes, tmp_path, tiny_checkpoint):
+    with pytest.raises(SsdError, match="backbone=test_resnet, which fine-tuning cannot change"):
+        train(*tiny(scenes, tmp_path, f"weights={tiny_checkpoint}", "model.options.backbone=resnet18"))

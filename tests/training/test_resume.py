@@ -11,6 +11,7 @@ import psutil
 import pytest
 import torch
 
+from ssd.config.compose import compose
 from ssd.errors import SsdError
 from ssd.training.faults import explained
 from tests.runs import assert_same_run, finish, start, tiny, train, wait_for
@@ -102,6 +103,22 @@ def test_a_failed_later_stage_keeps_the_training_and_resume_goes_on_from_it(copy
     train(f"resume={copy}", "stages=[train,evaluate]")
     assert "AP" in json.loads((copy / "metrics.json").read_text())["coco"]
     assert contents(copy / "checkpoints") == trained
+
+
+def test_results_of_half_trained_weights_are_redone_and_changed_settings_are_remembered(copy):
+    train(f"resume={copy}", "stages=[evaluate]", "train.workers=0")
+    (copy / "metrics.json").write_text("stale")
+    train(f"resume={copy}")
+    assert json.loads((copy / "metrics.json").read_text())["images"] == 8
+    assert compose("train", [f"resume={copy}"]).train.workers == 0
+
+
+def test_a_stage_never_deletes_files_that_it_did_not_write(copy):
+    (copy / "export").mkdir()
+    (copy / "export" / "model.xml").write_text("mine")
+    with pytest.raises(SsdError, match="not an empty folder"):
+        train(f"resume={copy}", "stages=[export]")
+    assert (copy / "export" / "model.xml").read_text() == "mine"
 
 
 @pytest.mark.parametrize(
