@@ -2,7 +2,7 @@ defaults:
   - data: default
   - _self_
 
-works: null  # names, as in the examples; null runs every work whose files are given, but cuda
+works: null  # names, as in the examples; null runs every work whose files are given, but recipe, equal_time and cuda
 rounds: 5  # in each, every contender is measured once
 seconds: 3  # of one measurement, where a work is a loop
 threads: null  # for every contender alike; null uses every core

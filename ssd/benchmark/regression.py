@@ -63,6 +63,9 @@ def _readings(entries: Sequence[Entry]) -> dict[Key, list[Reading]]:
         name = f"{row.model} {height}x{width} {row.runtime} {row.device} {row.precision} {entry.results.scope}"
         if row.AP is not None:
             readings[name, "AP"].append((row.AP, 0))
+        # As requested, not as used: left unset, they follow the machine and, in Server, a timing.
+        requested = {"threads": row.requested_threads, "streams": row.requested_streams}
+        name += "".join(f" {setting} {count}" for setting, count in requested.items() if count)
         for scenario, result in row.scenarios.items():
             # A stream's median, since the tail of a short run is mostly noise.
             value = result.p50_ms if scenario.endswith("stream") else result.value

@@ -52,7 +52,9 @@ class Row(Struct, kw_only=True):
     device: str
     device_name: str | None  # an accelerator's make and model
     precision: str  # the one really used
-    load_seconds: float  # importing the runtime, reading the file and compiling it
+    requested_threads: int | None = None  # the settings; each scenario has the counts that it really used
+    requested_streams: int | None = None
+    load_seconds: float  # reading the file and compiling it, with the back end already imported
     first_call_ms: float
     stages_ms: dict[str, float]
     device_memory_mb: float | None = None  # the peak, where the runtime can tell

@@ -13,7 +13,7 @@ from ssd.benchmark.workload import Workload
 from ssd.config.benchmark import BenchmarkSettings, Scenario
 from ssd.data.classes import align
 from ssd.evaluation.coco import score
-from ssd.runtimes import open_runtime
+from ssd.runtimes import import_back_end, open_runtime
 from ssd.spec import ModelSpec
 from ssd.structures import Split
 
@@ -30,14 +30,15 @@ def benchmark_file(path: Path, split: Split, settings: BenchmarkSettings, folder
     loader, row = _Loader(path, split, settings), None
     for name in scenarios:
         loader.load_for(name)
-        row = row or _describe(loader)
+        row = row or _describe(loader, settings)
         if "performance" in settings.modes:
             row.scenarios[name] = measure(loader.workload, name, settings, folder / name)
             log.info("  %s", scenario_line(name, row.scenarios[name]))
-        if name in scored and can_score(loader.workload.runtime.spec, split):
+        if name in scored and has_known_boxes(loader.workload.runtime.spec, split):
             _score(row, loader.workload, name, folder / name / "accuracy")
+        if peak := loader.workload.runtime.peak_device_memory_mb():
+            row.device_memory_mb = max(peak, row.device_memory_mb or 0)
     assert row is not None
-    row.device_memory_mb = loader.workload.runtime.peak_device_memory_mb()
     if single := row.scenarios.get("single_stream"):
         row.p50_ms, row.p90_ms, row.p99_ms = single.p50_ms, single.p90_ms, single.p99_ms
     if offline := row.scenarios.get("offline"):
@@ -69,16 +70,18 @@ class _Loader:
             return
         if self._loaded_with:
             del self.workload  # so that the next one's memory is its own
+        import_back_end(self.path)  # before the clock: only a process's first load would pay for it
         start = time.perf_counter()
         runtime = open_runtime(self.path, **self._settings.runtime_options() | changes)
         self.load_seconds = time.perf_counter() - start
-        if can_score(runtime.spec, self._split):
+        runtime.reset_peak_device_memory()
+        if has_known_boxes(runtime.spec, self._split):
             self._split = align(self._split, runtime.spec.classes)
         self.workload, self._loaded_with = Workload(runtime, self._split, self._settings.scope), changes
         self.first_call_ms = self.workload.warm_up()
 
 
-def can_score(spec: ModelSpec, split: Split) -> bool:
+def has_known_boxes(spec: ModelSpec, split: Split) -> bool:
     """Whether the split has a box of any class that the model knows."""
     return any(split.classes[label] in spec.classes for label in set(split.labels.tolist()))
 
@@ -89,7 +92,7 @@ def _score(row: Row, workload: Workload, scenario: Scenario, folder: Path) -> No
     row.AP, row.AP50 = coco["AP"], coco["AP50"]
 
 
-def _describe(loader: _Loader) -> Row:
+def _describe(loader: _Loader, settings: BenchmarkSettings) -> Row:
     path, workload = loader.path, loader.workload
     runtime, spec = workload.runtime, workload.runtime.spec
     log.info("Benchmarking %s: %s on %s, %s", path.name, runtime.name, runtime.device, runtime.precision)
@@ -106,6 +109,8 @@ def _describe(loader: _Loader) -> Row:
         device=runtime.device,
         device_name=runtime.device_name,
         precision=runtime.precision,
+        requested_threads=settings.threads,
+        requested_streams=settings.streams,
         load_seconds=loader.load_seconds,
         first_call_ms=loader.first_call_ms,
         stages_ms=workload.breakdown(),

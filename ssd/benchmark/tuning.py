@@ -4,6 +4,7 @@ import logging
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,8 +14,7 @@ from ssd.benchmark.probe import probe_saturated
 from ssd.benchmark.workload import Workload
 from ssd.config.runtime import RuntimeSettings
 from ssd.config.tune import TuneSettings
-from ssd.errors import SsdError
-from ssd.evaluation.coco import score
+from ssd.export.scoring import average_precision
 from ssd.runtimes import open_runtime
 from ssd.runtimes.base import Runtime
 from ssd.runtimes.machine import usable_cores
@@ -68,20 +68,18 @@ class Tuner:
             if self.trials and not self._has_time(_SEARCH_SHARE):
                 self.skipped.append(f"{label}: out of time")
                 continue
-            try:
+            with self._skipping(label):
                 self._try(make_file(), settings, None)
-            except SsdError as error:
-                self.skipped.append(f"{label}: {error}")
         for first in sorted((trial for trial in self.trials if trial.ap >= self.min_ap), key=self._cost):
             for settings in self._shapes(first):
                 if self._has_time(_SEARCH_SHARE):
-                    self._try(first.weights, settings, first.ap)
+                    with self._skipping(_label(settings)):
+                        self._try(first.weights, settings, first.ap)
         # The best of many single timings is partly the luckiest, so the leaders are timed again, in turns.
         finalists = self.ranked()[:_FINALISTS]
         for _ in range(_FINAL_ROUNDS):
             if len(finalists) > 1 and self._has_time(1):
-                for trial in finalists:
-                    self._time(trial, self._runtime(trial.weights, trial.settings))
+                finalists = [trial for trial in finalists if self._time_again(trial)]
         return min(filter(self.qualifies, finalists), key=self._cost, default=next(iter(self.ranked()), None))
 
     def ranked(self) -> list[Trial]:
@@ -89,6 +87,22 @@ class Tuner:
 
     def qualifies(self, trial: Trial) -> bool:
         return trial.ap >= self.min_ap and trial.p99_ms <= (self.settings.max_latency_ms or float("inf"))
+
+    @contextmanager
+    def _skipping(self, label: str) -> Iterator[None]:
+        """A trial that fails is noted, and the search goes on."""
+        try:
+            yield
+        except Exception as error:  # each back end has its own kinds for running out of memory
+            self.skipped.append(f"{label}: {' '.join(str(error).split()) or type(error).__name__}")
+
+    def _time_again(self, trial: Trial) -> bool:
+        """Whether it still runs. One that does not is dropped, so that it cannot be recommended."""
+        with self._skipping(_label(trial.settings)):
+            self._time(trial, self._runtime(trial.weights, trial.settings))
+            return True
+        self.trials.remove(trial)
+        return False
 
     def _cost(self, trial: Trial) -> float:
         return trial.p90_ms if self.settings.goal == "latency" else 1 / trial.images_per_s
@@ -107,7 +121,7 @@ class Tuner:
             and ap is None
         ):
             return  # `auto` turned out to be a precision that has been tried
-        ap = average_precision(runtime, self.split) if ap is None else ap
+        ap = average_precision(self.split, detect_split(runtime, self.split)) if ap is None else ap
         trial = Trial(weights, used, runtime.precision, runtime.device.lower() == "cpu", ap)
         self._time(trial, runtime)
         self.trials.append(trial)
@@ -134,8 +148,11 @@ class Tuner:
                     yield settings
 
 
-def average_precision(runtime: Runtime, split: Split) -> float:
-    return score(split, detect_split(runtime, split)).coco["AP"] or 0.0
+def _label(settings: RuntimeSettings) -> str:
+    return (
+        f"{settings.runtime} {settings.precision}, {settings.threads or 'default'} threads, "
+        f"{settings.streams} streams, batch {settings.batch_size}"
+    )
 
 
 def _halvings(count: int) -> list[int]:

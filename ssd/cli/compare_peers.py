@@ -20,6 +20,8 @@ from ssd.runtimes.machine import usable_cores
 
 log = logging.getLogger(__name__)
 
+_ONLY_BY_NAME = ("recipe", "equal_time", "cuda")  # they take many minutes, or need a GPU
+
 
 def run(config: ComparePeersConfig) -> list[Outcome]:
     files = {key: path for key, path in asdict(config).items() if isinstance(path, Path) and key != "output_dir"}
@@ -49,7 +51,7 @@ def _choose(works: tuple[str, ...] | None, files: Mapping[str, Path]) -> list[st
         if not path.exists():
             raise SsdError(f"{key}={path} does not exist")
     chosen = []
-    for name in works or [name for name in WORKS if name != "cuda"]:
+    for name in works or [name for name in WORKS if name not in _ONLY_BY_NAME]:
         if name not in WORKS:
             raise SsdError(f"no work named {name!r}: choose from {', '.join(WORKS)}")
         missing = " and ".join(f"{key}=PATH" for key in WORKS[name][1] if key not in files)

@@ -16,11 +16,12 @@ from ssd.data.images import load_image, read_image
 from ssd.data.synthetic import write_scenes
 from ssd.errors import SsdError
 from ssd.evaluation.measure import fraction
-from ssd.export.exporter import Exporter
+from ssd.export.exporter import MAX_AP_CHANGE, Exporter
 from ssd.export.results import ExportResult, ScoredData
 from ssd.files import new_output_dir, write_result
 from ssd.models.detector import Detector
 from ssd.preprocess.graph import Preprocess
+from ssd.runtimes.torch_runtime import TorchRuntime
 from ssd.structures import Image, Split
 
 _COMPARED_IMAGES = 6
@@ -81,13 +82,17 @@ def _export(
         exporter = Exporter(detector, settings, _compared_images(val, Path(name)), val, Path(name), folder)
         for target in dict.fromkeys(settings.targets):
             exporter.export(target, train)
+    checkpoint_ap, preprocessed_ap = exporter.reference_ap, None
+    if settings.preprocess is not None:
+        checkpoint_ap, preprocessed_ap = exporter.score(TorchRuntime(load_detector(weights), "cpu")), checkpoint_ap
     wrong = [file for file in exporter.files if file.problems and not file.int8]
     result = ExportResult(
         weights=str(weights),
         trained=detector.spec.trained,
         settings=settings,
         data=ScoredData(val.name, len(val), val.synthetic) if val else None,
-        checkpoint_AP=exporter.checkpoint_ap,
+        checkpoint_AP=checkpoint_ap,
+        preprocessed_AP=preprocessed_ap,
         files=exporter.files,
         int8=exporter.int8,
         passed=not wrong,
@@ -108,7 +113,10 @@ def _compared_images(val: Split | None, scratch: Path) -> list[Image]:
 
 
 def _summary(result: ExportResult) -> str:
-    rows = [(Path(result.weights).name, fraction(result.checkpoint_AP), "", "")]
+    name, own, other = Path(result.weights).name, result.checkpoint_AP, result.preprocessed_AP
+    rows = [(name, fraction(own), "", "")]
+    if other is not None:
+        rows.append((f"{name} with export.preprocess", fraction(other), "", ""))
     rows += [
         (file.file, fraction(file.AP), f"{file.size_bytes / 1e6:.1f}", "FAILED" if file.problems else "passed")
         for file in result.files
@@ -118,6 +126,8 @@ def _summary(result: ExportResult) -> str:
         lines.append(f"AP is on {data.images} {'generated ' if data.synthetic else ''}{data.split} images")
     else:
         lines.append("Compared on generated scenes and not scored: data.root=DIR gives real images")
+    if own is not None and other is not None and own - other > MAX_AP_CHANGE:
+        lines.append(f"export.preprocess lowers AP from {own:.3f} to {other:.3f}: it is not what the model learned on")
     if not result.trained:
         lines.append("The weights are untrained")
     if int8 := result.int8:

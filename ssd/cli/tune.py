@@ -9,17 +9,19 @@ import yaml
 
 from ssd.benchmark import provenance
 from ssd.benchmark.conversion import convert_checkpoint
-from ssd.benchmark.suite import can_score
+from ssd.benchmark.suite import has_known_boxes
 from ssd.benchmark.tables import render
-from ssd.benchmark.tuning import Trial, Tuner, Variant, average_precision
+from ssd.benchmark.tuning import Trial, Tuner, Variant
 from ssd.config.runtime import Precision, RuntimeSettings
 from ssd.config.tune import TuneConfig
 from ssd.data.classes import align
 from ssd.data.dataset import Dataset, open_dataset
 from ssd.errors import SsdError
+from ssd.export.scoring import average_precision
 from ssd.files import new_output_dir, plain, write_bytes, write_result
 from ssd.runtimes import open_runtime, runtime_of
 from ssd.runtimes.machine import usable_cores
+from ssd.runtimes.scoring import detect_split
 from ssd.structures import Split
 
 log = logging.getLogger(__name__)
@@ -71,10 +73,10 @@ def _reference(weights: Path, split: Split, config: TuneConfig) -> tuple[Split, 
     runtime = open_runtime(weights, throughput=True, threads=config.threads)
     count = min(len(split), config.score_images)
     split = split.subset(np.linspace(0, len(split) - 1, count).astype(int))
-    if not can_score(runtime.spec, split):
+    if not has_known_boxes(runtime.spec, split):
         raise SsdError(f"an accuracy floor needs boxes of the classes of {weights}: give data.root=DIR")
     split = align(split, runtime.spec.classes)
-    ap = average_precision(runtime, split)
+    ap = average_precision(split, detect_split(runtime, split))
     log.info("AP %.3f on %d %s images", ap, count, "generated" if split.synthetic else split.name)
     if not ap:
         log.warning("That is no AP to keep, so the accuracy floor rules nothing out")

@@ -7,12 +7,14 @@ from pathlib import Path
 from ssd.config.export import ExportSettings, ExportType
 from ssd.export.convert import backend, write_model
 from ssd.export.results import ExportedFile, Int8Report, Operation
-from ssd.export.scoring import average_precision, can_score
+from ssd.export.scoring import average_precision, is_scorable
 from ssd.export.verify import compare, mismatches
 from ssd.models.detector import Detector
 from ssd.models.inference import InferenceModel
 from ssd.preprocess.host import only_stretches
 from ssd.runtimes import open_runtime
+from ssd.runtimes.base import Runtime
+from ssd.runtimes.scoring import detect_split
 from ssd.runtimes.torch_runtime import TorchRuntime
 from ssd.structures import Image, Split
 
@@ -37,9 +39,15 @@ class Exporter:
         self._detector, self._settings, self._images, self._val = detector, settings, images, val
         self._scratch, self._folder = scratch, folder
         self._reference = InferenceModel(detector)
-        self.checkpoint_ap = average_precision(TorchRuntime(detector, "cpu"), val) if val else None
+        self.reference_ap = self.score(TorchRuntime(detector, "cpu"))
         self.files: list[ExportedFile] = []
         self.int8: Int8Report | None = None
+
+    def score(self, runtime: Runtime) -> float | None:
+        """The AP on `val`, or None if there is nothing to score on."""
+        if not self._val or not len(self._val.boxes):
+            return None
+        return average_precision(self._val, detect_split(runtime, self._val))
 
     def export(self, target: ExportType, calibration: Split | None) -> None:
         """One float file, and for OpenVINO an INT8 one if the settings ask for it."""
@@ -72,10 +80,10 @@ class Exporter:
         runtime = open_runtime(path, device="cpu", throughput=True)
         comparison = compare(path, runtime, self._reference, self._images, settings)
         problems = mismatches(comparison, spec, "int8" if int8 else "fp16" if settings.fp16_weights else "fp32")
-        ap = average_precision(runtime, self._val) if self._val and can_score(spec, settings) else None
+        ap = self.score(runtime) if is_scorable(spec, settings) else None
         allowed = MAX_AP_CHANGE if only_stretches(spec) and not settings.fp16_weights else MAX_AP_CHANGE_INEXACT
-        if not int8 and ap is not None and self.checkpoint_ap is not None and abs(ap - self.checkpoint_ap) > allowed:
-            problems.append(f"its AP is {ap:.4f}, and the checkpoint's is {self.checkpoint_ap:.4f}")
+        if not int8 and ap is not None and self.reference_ap is not None and abs(ap - self.reference_ap) > allowed:
+            problems.append(f"its AP is {ap:.4f}, and PyTorch's is {self.reference_ap:.4f}")
 
         counted = sorted(backend(path).count_operations(path).items())
         operations = [Operation(kind, precision, count) for (kind, precision), count in counted]

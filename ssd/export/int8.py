@@ -13,10 +13,11 @@ from ssd.config.export import ExportSettings, FileOptions
 from ssd.data.images import load_image
 from ssd.export.quantization import quantize, rank_quantizers, readable_sample, without
 from ssd.export.results import Int8Report
-from ssd.export.scoring import average_precision, can_score
+from ssd.export.scoring import average_precision, is_scorable
 from ssd.export.to_openvino import Converted
 from ssd.models.detector import Detector
 from ssd.runtimes import open_runtime
+from ssd.runtimes.scoring import detect_split
 from ssd.structures import Split
 
 # With less than these, a change of one percent in AP is chance.
@@ -57,7 +58,7 @@ def write_accurate_int8(
     tuning = sample.subset(range(len(calibration), len(sample)))
 
     # Raw heads or a fixed shape cannot be scored, but the same network in the usual frame can.
-    scorable = converted if can_score(detector.spec, settings) else Converted(detector, FileOptions())
+    scorable = converted if is_scorable(detector.spec, settings) else Converted(detector, FileOptions())
     float_file, trial = path.with_stem("float"), path.with_stem("trial")
     scorable.save(float_file)
     on_val, on_tuning = (_Yardstick(split, _ap(float_file, split)) for split in (val, tuning))
@@ -96,7 +97,7 @@ def _candidates(quantized: ov.Model, detector: Detector, tuning: Split) -> Itera
 
 
 def _ap(path: Path, split: Split) -> float:
-    return (average_precision(open_runtime(path, throughput=True), split) or 0.0) if len(split) else 0.0
+    return average_precision(split, detect_split(open_runtime(path, throughput=True), split)) if len(split) else 0.0
 
 
 def _speedup(float_file: Path, int8_file: Path, split: Split) -> float:

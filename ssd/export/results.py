@@ -56,7 +56,8 @@ class ExportResult(Record, frozen=True):
     trained: bool
     settings: ExportSettings
     data: ScoredData | None  # None: the files were compared on generated scenes, and not scored
-    checkpoint_AP: float | None
+    checkpoint_AP: float | None  # with its own preprocessing
     files: list[ExportedFile]
     int8: Int8Report | None
     passed: bool  # whether every float file equals the checkpoint
+    preprocessed_AP: float | None = None  # the checkpoint's with `settings.preprocess`, which the files must then equal

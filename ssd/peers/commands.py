@@ -1,5 +1,6 @@
 """Whole commands, each timed as a new process: scoring, loading annotations, and starting up."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,11 @@ print(evaluator.stats[0])
 """
 _PYCOCOTOOLS_LOAD = "import sys; from pycocotools.coco import COCO; print(len(COCO(sys.argv[1]).anns))"
 _OUR_LOAD = "import sys, pathlib, ssd.data.coco as c; print(len(c.read_coco(pathlib.Path(sys.argv[1])).boxes))"
+# Linux only. getrusage will not do: a child's figure starts at its parent's, which has just built the whole file.
+_PRINT_STATUS = """
+import os
+if os.path.exists("/proc/self/status"): print(open("/proc/self/status").read())
+"""
 
 
 def scoring(context: Context) -> Iterator[Contest]:
@@ -53,12 +59,16 @@ def scoring(context: Context) -> Iterator[Contest]:
 def annotations(context: Context) -> Iterator[Contest]:
     count, path = context.sizes["annotation_images"], context.scratch / "annotations.json"
     _write_annotations(path, count, np.random.default_rng(0))
+    boxes: dict[str, float] = {}
     facts: dict[str, float] = {}
 
     def load(name: str, program: str) -> float:
-        seconds, output = run_python("-c", program, path)
-        facts[f"boxes, {name}"] = int(output.split()[-1])
-        _require_equal(facts)
+        seconds, output = run_python("-c", program + _PRINT_STATUS, path)
+        boxes[f"boxes, {name}"] = int(re.findall(r"^\d+$", output, re.MULTILINE)[0])
+        _require_equal(boxes)
+        facts.update(boxes)
+        if peak := re.search(r"VmHWM:\s*(\d+) kB", output):
+            facts[f"peak MB, {name}"] = round(int(peak[1]) * 1024 / 1e6)
         return seconds
 
     yield Contest(
@@ -66,6 +76,7 @@ def annotations(context: Context) -> Iterator[Contest]:
         "s",
         {"read_coco": lambda _: load("ours", _OUR_LOAD)},
         {"pycocotools": lambda _: load("pycocotools", _PYCOCOTOOLS_LOAD)},
+        target=2,
         facts=facts,
         rounds=3,
     )

@@ -1,5 +1,6 @@
 """Measuring contenders in turns. A machine's speed drifts, so only ratios within a round are trusted."""
 
+import math
 import os
 import statistics
 import subprocess
@@ -92,14 +93,21 @@ def hold(contest: Contest, rounds: int) -> Outcome:
         for name in reversed(contenders) if number % 2 else contenders:
             values[name].append(contenders[name](number))
     figures = {name: Spread.of(series) for name, series in values.items()}
-    power = 1 if contest.unit.endswith(("/s", "AP")) else -1  # a figure to this power is a speed
+    more_is_better = contest.unit.endswith(("/s", "AP"))
 
     def speed(name: str) -> float:
-        return float(figures[name].median ** power)
+        return figures[name].median if more_is_better else -figures[name].median
+
+    def ratio(mine: float, theirs: float) -> float:
+        """An AP may be 0, and a time infinite where its target was not reached. Two such are a draw."""
+        if mine == theirs:
+            return 1.0
+        above, below = (mine, theirs) if more_is_better else (theirs, mine)
+        return above / below if below else math.inf
 
     ours, peer = max(contest.ours, key=speed), max(contest.peers, key=speed, default=None)
     ratios = {
-        name: Spread.of([(mine / theirs) ** power for mine, theirs in zip(values[ours], values[name], strict=True)])
+        name: Spread.of([ratio(mine, theirs) for mine, theirs in zip(values[ours], values[name], strict=True)])
         for name in contest.peers | contest.shown
     }
     met = None

@@ -15,8 +15,8 @@ from ssd.data.classes import align
 from ssd.data.dataset import Dataset
 from ssd.data.images import load_image
 from ssd.errors import SsdError
-from ssd.evaluation.coco import score
 from ssd.export.quantization import readable_sample
+from ssd.export.scoring import average_precision
 from ssd.models.detector import Detector
 from ssd.models.importers import import_detector
 from ssd.peers.agreement import agreement
@@ -71,7 +71,7 @@ def _contests(
     examples = [load_image(calibration, index) for index in range(len(calibration))]
     stock = Stock(theirs or detector, examples, context.scratch, context.threads)
     reference = list(map(stock.eager().detect, images))
-    facts: dict[str, Any] = {"AP, stock in fp32": score(split, reference).coco["AP"] or 0.0}
+    facts: dict[str, Any] = {"AP, stock in fp32": average_precision(split, reference)}
     if theirs is None:
         # torchvision always clips before NMS. Export's own verification ties its files to the checkpoint.
         detector.spec = replace(detector.spec, nms=replace(detector.spec.nms, clip=True))
@@ -82,7 +82,7 @@ def _contests(
     ours, peers = _our_forms(_export(checkpoint, dataset, context.new_folder())), _stock_forms(stock, facts)
     counted = set()
     for label, deploy in (ours | peers).items():
-        facts[f"AP, {label}"] = ap = score(split, list(map(deploy(False).detect, images))).coco["AP"] or 0.0
+        facts[f"AP, {label}"] = ap = average_precision(split, list(map(deploy(False).detect, images)))
         share = 1 if theirs and label in ours else _MIN_AP_RATIO  # another model has to match theirs in full
         accurate = ap >= share * facts["AP, stock in fp32"]
         if (accurate and not float_peers) if label == _NNCF else (accurate or label in peers):

@@ -19,6 +19,7 @@ from ssd.export.program import silenced
 from ssd.models.detector import Detector
 from ssd.models.importers import to_torchvision
 from ssd.preprocess.host import stretch
+from ssd.runtimes.openvino_runtime import network_nodes
 from ssd.structures import Detections, Image
 
 
@@ -57,7 +58,8 @@ class Stock:
     def openvino(self, throughput: bool, model: ov.Model | None = None, **properties: Any) -> Deployment:
         hint = {"PERFORMANCE_HINT": "THROUGHPUT" if throughput else "LATENCY"}
         compiled = ov.compile_model(model or self._path, "CPU", hint | properties)
-        callers = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS") if throughput else 1
+        # As in our runtime, a second request waits behind each running one, so that no stream waits for Python.
+        callers = 2 * compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS") if throughput else 1
         idle: SimpleQueue[ov.InferRequest] = SimpleQueue()
         for _ in range(callers):
             idle.put(compiled.create_infer_request())
@@ -65,7 +67,11 @@ class Stock:
         def infer(pixels: np.ndarray) -> Sequence[np.ndarray]:
             request = idle.get()
             try:
-                return request.infer(pixels, share_inputs=True).to_tuple()
+                if not throughput:
+                    return request.infer(pixels, share_inputs=True).to_tuple()
+                request.start_async(pixels, share_inputs=True)
+                request.wait()
+                return [tensor.data.copy() for tensor in request.output_tensors]
             finally:
                 idle.put(request)
 
@@ -74,11 +80,7 @@ class Stock:
     def quantized(self) -> ov.Model:
         """By NNCF's defaults, with all that follows the last convolutions left in float."""
         model = ov.Core().read_model(self._path).clone()  # which drops the dangling nodes that NNCF fails on
-        network: set[str] = set()
-        for node in reversed(model.get_ordered_ops()):
-            if node.get_friendly_name() in network or "Convolution" in node.get_type_name():
-                network.add(node.get_friendly_name())
-                network.update(source.get_node().get_friendly_name() for source in node.input_values())
+        network = network_nodes(model, lambda node: "Convolution" in node.get_type_name())
         rest = [name for node in model.get_ops() if (name := node.get_friendly_name()) not in network]
         with silenced():
             return nncf.quantize(

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -30,6 +31,11 @@ def runtime_of(path: Path) -> str:
     return FILE_TYPES[path.suffix][0]
 
 
+def import_back_end(path: Path) -> ModuleType:
+    runtime_of(path)  # refuses any other kind of file
+    return import_module(FILE_TYPES[path.suffix][1])
+
+
 def open_runtime(
     path: Path,
     runtime: str = "auto",
@@ -51,7 +57,7 @@ def open_runtime(
     native = runtime_of(path)
     if runtime not in ("auto", native):
         raise SsdError(f"{path} runs on {native}, not {runtime}: `ssd export` writes a file for each runtime")
-    opened: Runtime = import_module(FILE_TYPES[path.suffix][1]).load(path, settings, throughput)
+    opened: Runtime = import_back_end(path).load(path, settings, throughput)
     if precision == "int8" and not opened.io.int8:
         raise SsdError(f"{path} is not quantised: `ssd export` writes model_int8.xml")
     return opened

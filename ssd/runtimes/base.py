@@ -92,6 +92,9 @@ class Runtime(ABC):
     def peak_device_memory_mb(self) -> float | None:
         return None
 
+    def reset_peak_device_memory(self) -> None:  # noqa: B027 (most back ends keep no peak)
+        """Forget what earlier models in this process used."""
+
     @cached_property
     def batch_sizes(self) -> list[int]:
         """The sizes that the model is called with. A batch is padded to the next of them."""

@@ -1,7 +1,7 @@
 """OpenVINO exports, on any device that OpenVINO finds."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
@@ -41,15 +41,12 @@ class OpenVinoRuntime(Runtime):
         self._describe(self._compiled(self._main_shape()), settings.precision)
 
     def postprocess_share(self, samples: Sequence[Sample]) -> float | None:
-        """From OpenVINO's own counters. The network is all that a convolution depends on."""
+        """From OpenVINO's own counters."""
         if self._target != "CPU":
             return None
         compiled = self._compile(self._main_shape(), PERF_COUNT=True)
-        network: set[str] = set()
-        for node in reversed(compiled.get_runtime_model().get_ordered_ops()):
-            if node.get_friendly_name() in network or node.get_rt_info()["layerType"] == "Convolution":
-                sources = (source.get_node() for source in node.input_values())
-                network.update(member.get_friendly_name() for member in (node, *sources))
+        graph = compiled.get_runtime_model()
+        network = network_nodes(graph, lambda node: node.get_rt_info()["layerType"] == "Convolution")
         request = compiled.create_infer_request()
         totals = []  # (network, all) seconds so far: the counters are running means
         for count, sample in enumerate([samples[0], *samples], start=1):
@@ -132,6 +129,16 @@ def pick_device(name: str) -> str:
             if device not in present and f"{device}.0" not in present:
                 raise SsdError(f"OpenVINO has no device {device!r} here; present: {', '.join(present)}")
     return target
+
+
+def network_nodes(model: ov.Model, is_convolution: Callable[[ov.Node], bool]) -> set[str]:
+    """The names of the convolutions and of all that they depend on. The rest is postprocessing."""
+    names: set[str] = set()
+    for node in reversed(model.get_ordered_ops()):
+        if node.get_friendly_name() in names or is_convolution(node):
+            sources = (source.get_node() for source in node.input_values())
+            names.update(member.get_friendly_name() for member in (node, *sources))
+    return names
 
 
 def _read_model(core: ov.Core, path: Path) -> ov.Model:

@@ -14,12 +14,9 @@ _MAX_DECODERS = 16
 _BATCHES_PER_WORKER = 4  # in one call of the runtime, so that few workers idle at its end
 
 
-def detect_split(runtime: Runtime, split: Split, batch_size: int | None = None) -> list[Detections]:
-    """Detections for each image, in the frame of its annotations. An unreadable image is an error.
-
-    `batch_size` images go to the runtime at a time, while as many more are decoded.
-    """
-    chunk = batch_size or runtime.batch_size * runtime.workers * _BATCHES_PER_WORKER
+def detect_split(runtime: Runtime, split: Split) -> list[Detections]:
+    """Detections for each image, in the frame of its annotations. An unreadable image is an error."""
+    chunk = runtime.batch_size * runtime.workers * _BATCHES_PER_WORKER  # run while as many more are decoded
     decoders = min(usable_cores(), _MAX_DECODERS)
     samples = map_ahead(partial(load_sample, runtime, split), range(len(split)), chunk, decoders)
     detections: list[Detections] = []

@@ -1,6 +1,7 @@
 """Checkpoints and `torch.export` programs, run by PyTorch on the CPU or CUDA."""
 
 import copy
+import gc
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ from ssd.runtimes.signature import IoOptions, Signature, make_signature
 from ssd.tensors import element_type
 
 _BATCH_SIZES = {"cpu": 8, "cuda": 32}
+_replaced_threads: dict[int, int] = {}  # the limit that a runtime set -> the count before it
 
 
 class ModuleRuntime(Runtime):
@@ -49,6 +51,12 @@ class ModuleRuntime(Runtime):
 
     def peak_device_memory_mb(self) -> float | None:
         return torch.cuda.max_memory_reserved(self._device) / 1e6 if self._device.type == "cuda" else None
+
+    def reset_peak_device_memory(self) -> None:
+        if self._device.type == "cuda":
+            gc.collect()  # an earlier runtime's graphs are in reference cycles
+            torch.cuda.empty_cache()  # the peak restarts from what is reserved
+            torch.cuda.reset_peak_memory_stats(self._device)
 
     def _synchronize(self) -> None:
         if self._device.type == "cuda":
@@ -117,8 +125,14 @@ def load(path: Path, settings: RuntimeSettings, throughput: bool) -> TorchRuntim
 def configure_torch(settings: RuntimeSettings) -> None:
     if settings.streams not in (None, 1):
         raise SsdError(f"torch runs one batch at a time, so streams={settings.streams} cannot be met")
+    # The count is the process's. An earlier runtime's limit is undone; one that the program has set since is kept.
+    current = torch.get_num_threads()
+    unlimited = _replaced_threads.get(current, current)
+    _replaced_threads.clear()
     if settings.threads:
-        torch.set_num_threads(settings.threads)
+        _replaced_threads[settings.threads] = unlimited
+    if (wanted := settings.threads or unlimited) != current:
+        torch.set_num_threads(wanted)
 
 
 def _signature(detector: Detector) -> Signature:

@@ -15,7 +15,7 @@ def performance(value, noise, valid=True):
     return Performance(valid=valid, reason=None, metric="", value=value, noise=noise, **latencies, **shape)
 
 
-def result(folder, rate=100.0, latency=10.0, ap=0.5, noise=0.0, valid=True, model="m", cores=2, scope="mlperf"):
+def result(folder, rate=100.0, latency=10.0, ap=0.5, noise=0.0, valid=True, model="m", cores=2, scope="mlperf", **more):
     row = Row(
         model=model,
         file="model.xml",
@@ -36,6 +36,7 @@ def result(folder, rate=100.0, latency=10.0, ap=0.5, noise=0.0, valid=True, mode
         p90_ms=latency,
         images_per_s=rate,
         scenarios={"single_stream": performance(latency, noise), "offline": performance(rate, noise, valid)},
+        **more,
     )
     machine = {"cpu": "a CPU", "cores": cores}
     write_result(folder / "benchmark.json", Results("quick", scope, [], machine, {}, Data("val", 1, "", False), [row]))
@@ -86,6 +87,19 @@ def test_the_gate_allows_for_noise_and_nothing_else(tmp_path, monkeypatch, befor
     assert main(["compare", *words]) == status
     checks = read_result(tmp_path / "out" / "comparison.json")["checks"]
     assert any(check["verdict"] == "REGRESSION" for check in checks) == bool(status)
+
+
+@pytest.mark.parametrize("setting", ["requested_threads", "requested_streams"])
+def test_a_sweep_is_not_noise(tmp_path, monkeypatch, setting):
+    monkeypatch.setattr("ssd.cli.compare.accuracy_latency_png", lambda _: None)
+    for side, rates in {"before": (50.0, 100.0, 100.0), "after": (50.0, 85.0, 100.0)}.items():
+        for count, rate in zip((1, 2, None), rates, strict=True):
+            result(tmp_path / side / str(count), rate=rate, **{setting: count})
+    words = [str(tmp_path / "after"), f"baseline={tmp_path / 'before'}", f"output_dir={tmp_path / 'out'}"]
+    assert main(["compare", *words]) == 1
+    checks = read_result(tmp_path / "out" / "comparison.json")["checks"]
+    (failed,) = (check for check in checks if check["verdict"] == "REGRESSION")
+    assert f"{setting.removeprefix('requested_')} 2" in failed["configuration"]
 
 
 def test_another_kind_of_file_is_refused(tmp_path, capsys):

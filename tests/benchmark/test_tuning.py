@@ -1,5 +1,7 @@
 """The search, on a made-up machine whose speeds are known exactly."""
 
+import itertools
+import re
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +38,8 @@ def timing(workload, _):
 def search(split, monkeypatch):
     monkeypatch.setattr(tuning, "open_runtime", open_fake)
     monkeypatch.setattr(tuning, "probe_saturated", timing)
-    monkeypatch.setattr(tuning, "average_precision", lambda runtime, _: AP[runtime.precision])
+    monkeypatch.setattr(tuning, "detect_split", lambda runtime, _: runtime.precision)
+    monkeypatch.setattr(tuning, "average_precision", lambda _, precision: AP[precision])
 
     def run(goal="throughput", ratio=0.99, bound=None, minutes=1e6):
         settings = TuneSettings(goal, ratio, bound, minutes, 1, 10, ("openvino",), "auto", 4)
@@ -68,3 +71,21 @@ def test_finds_the_best_that_meets_the_floor_and_the_bound(search, wishes, best)
 def test_stops_when_time_is_up(search):
     found, tuner = search(minutes=1e-12)
     assert (found, len(tuner.trials), len(tuner.skipped)) == (("fp32", 1, 1), 1, 3)
+
+
+@pytest.mark.parametrize("error", [SsdError("too large"), MemoryError(), RuntimeError("out of\nmemory")])
+@pytest.mark.parametrize("successes", [0, 1])  # in the search, or only among the finalists
+def test_a_failed_trial_is_noted_and_never_chosen(search, monkeypatch, error, successes):
+    calls = itertools.count()
+
+    def failing(workload, seconds):
+        runtime = workload.runtime
+        shape = runtime.precision, runtime.streams, runtime.batch_size
+        if shape == ("bf16", 4, 16) and next(calls) >= successes:
+            raise error
+        return timing(workload, seconds)
+
+    monkeypatch.setattr(tuning, "probe_saturated", failing)
+    found, tuner = search()
+    assert found == ("bf16", 2, 16)
+    assert re.fullmatch(r".*4 streams, batch 16: (too large|MemoryError|out of memory)", tuner.skipped[-1])

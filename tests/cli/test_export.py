@@ -12,6 +12,7 @@ import PIL.Image
 import pytest
 import torch
 
+from ssd import api
 from ssd.checkpoint import load_detector, save_detector
 from ssd.cli.export import run
 from ssd.cli.main import run_command
@@ -157,3 +158,15 @@ def test_every_model_exports_to_every_target(name, tmp_path):
     save_detector(tmp_path / "model.pt", detector)
     result = run(compose("export", [f"weights={tmp_path / 'model.pt'}", f"output_dir={tmp_path / 'export'}"]))
     assert [(file.file, file.problems) for file in result.files] == [(file, []) for file in FLOAT_FILES]
+
+
+def test_the_cost_of_other_preprocessing_is_shown(tiny_checkpoint, scenes, tmp_path, caplog):
+    washed_out = {"op": "normalize", "mean": [0, 0, 0], "std": [50, 50, 50]}
+    steps = [*load_detector(tiny_checkpoint).spec.preprocess[:-1], washed_out]
+    with caplog.at_level("INFO", "ssd"):
+        result = api.export(
+            tiny_checkpoint, scenes, export={"preprocess": steps, "targets": ["torch"]}, output_dir=tmp_path
+        )
+    assert result.preprocessed_AP < 0.3 < result.checkpoint_AP
+    assert abs(result.files[0].AP - result.preprocessed_AP) <= 0.002
+    assert "export.preprocess lowers AP" in caplog.text

@@ -1,3 +1,6 @@
+import sys
+from math import inf
+
 import numpy as np
 import pytest
 
@@ -32,13 +35,35 @@ def test_with_no_peer_the_target_is_a_limit(seconds, met):
     assert hold(Contest("work", "s", {"ours": lambda _: seconds}, {}, 1), 1).met is met
 
 
+@pytest.mark.parametrize(
+    ("unit", "ours", "theirs", "ratio"),
+    [
+        ("s", 1, inf, None),
+        ("s", inf, 1, 0),
+        ("s", inf, inf, 1),
+        ("AP", 0.5, 0, None),
+        ("AP", 0, 0.5, 0),
+        ("AP", 0, 0, 1),
+    ],
+)
+def test_a_side_that_gets_nowhere_is_still_recorded(tmp_path, monkeypatch, unit, ours, theirs, ratio):
+    contest = Contest("work", unit, {"ours": lambda _: ours}, {"peer": lambda _: theirs}, 2)
+    monkeypatch.setattr("ssd.peers.commands.startup", lambda _: [contest])
+    assert main(["compare-peers", "works=[startup]", "rounds=2", f"output_dir={tmp_path}"]) == 0
+    (outcome,) = read_result(tmp_path / "peers.json")["outcomes"]
+    assert (outcome["ratios"]["peer"]["median"], outcome["met"]) == (ratio, ratio is None)  # infinity is null
+
+
 def test_scoring_agrees_with_pycocotools_and_is_recorded(tmp_path):
     words = ["works=[scoring,annotations]", "scoring_images=5", "annotation_images=10", "rounds=1"]
     assert main(["compare-peers", *words, f"output_dir={tmp_path}"]) == 0
     scoring, loading = read_result(tmp_path / "peers.json")["outcomes"]
     assert scoring["facts"]["AP, ours"] == pytest.approx(scoring["facts"]["AP, pycocotools"])
     assert 0.1 < scoring["facts"]["AP, ours"] < 0.9
-    assert loading["facts"] == {"boxes, ours": 73, "boxes, pycocotools": 73}
+    assert loading["target"] == 2
+    for side in ("ours", "pycocotools"):
+        assert loading["facts"][f"boxes, {side}"] == 73
+        assert sys.platform != "linux" or 10 < loading["facts"][f"peak MB, {side}"] < 200
 
 
 @pytest.mark.parametrize(("work", "message"), [("ssd300", "needs ssd300=PATH"), ("nothing", "choose from")])

@@ -16,6 +16,7 @@ from ssd.cli.benchmark import benchmark_stage
 from ssd.cli.evaluate import run as evaluate
 from ssd.cli.main import main
 from ssd.config.compose import compose
+from ssd.config.runtime import RuntimeSettings
 from ssd.data.dataset import open_dataset
 from ssd.data.images import read_image
 from ssd.errors import SsdError
@@ -23,7 +24,7 @@ from ssd.export.convert import write_model
 from ssd.files import read_result
 from ssd.models.inference import InferenceModel
 from ssd.runtimes import open_runtime
-from ssd.runtimes.torch_runtime import TorchRuntime
+from ssd.runtimes.torch_runtime import TorchRuntime, configure_torch
 from tests.benchmark.fake import settings
 
 
@@ -202,3 +203,16 @@ def test_a_checkpoint_is_converted_to_int8_and_valid_in_all_four_scenarios(tiny_
     (row,) = read_results(tmp_path / "benchmark.json").rows
     assert (row.runtime, row.precision[:4], len(row.scenarios)) == ("openvino", "int8", 4)
     assert row.AP > 0.3
+
+
+def test_a_thread_limit_ends_with_its_run_and_the_programs_own_is_kept(request):
+    def threads_with(limit):
+        configure_torch(RuntimeSettings(threads=limit))
+        return torch.get_num_threads()
+
+    before = threads_with(None)
+    request.addfinalizer(lambda: torch.set_num_threads(before))
+    torch.set_num_threads(3)
+    assert [threads_with(limit) for limit in (1, 2, None, 1)] == [1, 2, 3, 1]
+    torch.set_num_threads(4)
+    assert threads_with(None) == 4

@@ -57,7 +57,7 @@ def test_nothing_is_cast():
 def test_a_split_is_detected_in_the_frame_of_its_annotations(tmp_path):
     split = small_split(tmp_path, 5)
     split.sizes[2] = (960, 640)
-    boxes = [found.boxes[0] for found in detect_split(FakeRuntime(), split, batch_size=2)]
+    boxes = [found.boxes[0] for found in detect_split(FakeRuntime(), split)]
     np.testing.assert_allclose(boxes, BOX * np.tile(split.sizes, 2), rtol=1e-6)
 
 
