@@ -50,9 +50,7 @@ def detector_from(checkpoint: dict[str, Any], source: Path) -> Detector:
 def read_checkpoint(path: Path) -> dict[str, Any]:
     checkpoint = read_tensors(path)
     if not isinstance(checkpoint, dict) or "format_version" not in checkpoint:
-        raise SsdError(
-            f"{path} is not an ssd-suite checkpoint; `ssd import-checkpoint` converts published ones"
-        )
+        raise SsdError(f"{path} is not an ssd-suite checkpoint; `ssd import-checkpoint` converts published ones")
     check_format_version(checkpoint["format_version"], path)
     if not (isinstance(checkpoint.get("spec"), str) and isinstance(checkpoint.get("weights"), dict)):
         raise SsdError(f"{path} is damaged: it lacks its settings or its weights")
