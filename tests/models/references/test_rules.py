@@ -110,7 +110,7 @@ def test_ssd300s_schedule_follows_the_global_batch(batch):
         assert rate(step) == pytest.approx(peak - (warmup - step) * peak / warmup)
     later = [rate(step) / peak for step in (warmup, 40 * epoch - 1, 40 * epoch, 50 * epoch - 1, 50 * epoch)]
     assert later == pytest.approx([1, 1, 0.1, 0.1, 0.01])
-    assert [n for n in range(1, 12) if timetable.evaluates_after(n * epoch)] == [5, 10]
+    assert [n for n in range(1, 12) if timetable.evaluates_after(n * epoch, 0.0, 0)] == [5, 10]
 
 
 def test_retinanets_rate_warms_up_over_one_epoch_and_stays():
