@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+import ssd  # noqa: F401  It turns telemetry off, which must come before any test imports OpenVINO.
+
 # Tiny models gain nothing from threads, and runs are bit for bit the same only at equal thread counts.
 os.environ["OMP_NUM_THREADS"] = "1"
 
