@@ -1,5 +1,11 @@
-"""The one exception that users see as a line of text instead of a traceback."""
+"""The failures that users see as a line of text instead of a traceback."""
 
 
 class SsdError(Exception):
     """Something the user can put right. The message names the cause and, where there is one, the way on."""
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """torch and OpenVINO raise a plain RuntimeError, so only its text tells."""
+    phrases = ("out of memory", "can't allocate memory", "failed to allocate", "bad_alloc")
+    return isinstance(error, MemoryError) or any(phrase in str(error).lower() for phrase in phrases)

@@ -2,6 +2,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ssd.benchmark import provenance
 from ssd.benchmark.conversion import convert_checkpoint
 from ssd.benchmark.results import FILE_NAME, Results, Row
@@ -34,10 +36,16 @@ def run(config: BenchmarkConfig) -> Results:
     return results
 
 
-def benchmark_stage(files: Sequence[Path], dataset: Dataset, settings: BenchmarkSettings, folder: Path) -> list[Row]:
+def benchmark_stage(
+    files: Sequence[Path], dataset: Dataset, settings: BenchmarkSettings, folder: Path, torch_device: str = "auto"
+) -> list[Row]:
     """A row for each file, on the validation split. An invalid run is marked in its row, and raises nothing."""
-    split = dataset.split("val")
-    rows = [benchmark_file(path, split, settings, folder / path.name.replace(".", "_")) for path in files]
+    split, rows = dataset.split("val"), []
+    for path in files:
+        # Of torch's names for devices, only `cpu` means the same to every runtime.
+        follows = settings.device == "auto" and (torch_device == "cpu" or runtime_of(path) == "torch")
+        own = replace(settings, device=torch_device) if follows else settings
+        rows.append(benchmark_file(path, split, own, folder / path.name.replace(".", "_")))
     return _write(rows, split, settings, folder).rows
 
 

@@ -39,9 +39,10 @@ def run(config: ComparePeersConfig) -> list[Outcome]:
                 for contest in work(Context(files, sizes, config.data, config.seconds, threads, Path(scratch), folder)):
                     outcomes.append(hold(contest, config.rounds))
                     log.info(_details(outcomes[-1]))
-                    write_result(folder / "peers.json", described | {"outcomes": outcomes})  # a later work may fail
-    table = [_record(outcome) for outcome in outcomes]
-    write_bytes(folder / "peers.md", markdown([table]).encode())
+                    # Written now, since a later work may fail.
+                    write_result(folder / "peers.json", described | {"outcomes": outcomes})
+                    write_bytes(folder / "peers.md", markdown([list(map(_record, outcomes))]).encode())
+    table = list(map(_record, outcomes))
     log.info("%s\n\nMedians and ranges, with %d threads for each side. Results: %s", render(table), threads, folder)
     return outcomes
 

@@ -43,10 +43,15 @@ def run(config: EvaluateConfig) -> Metrics:
 
 
 def evaluate_stage(
-    weights: Path, dataset: "Dataset", settings: EvaluationSettings, folder: Path, device: str = "auto"
+    weights: Path,
+    dataset: "Dataset",
+    settings: EvaluationSettings,
+    folder: Path,
+    device: str = "auto",
+    batch_size: int | None = None,
 ) -> Metrics:
     """Score on the validation split, in fp32, into `folder`. Under torchrun, call it on every rank."""
-    runtime = open_runtime(weights, device=device, throughput=True)
+    runtime = open_runtime(weights, device=device, throughput=True, batch_size=batch_size)
     return _evaluate_model(weights, runtime, dataset.split("val"), settings, folder)
 
 

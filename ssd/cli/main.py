@@ -14,7 +14,7 @@ import yaml
 
 from ssd import distributed
 from ssd.config.compose import CONFIG_DIR, compose, group_options, read_settings, schema_of, sweep
-from ssd.errors import SsdError
+from ssd.errors import SsdError, is_out_of_memory
 
 # Command NAME is `configs/NAME.yaml`, a schema in `ssd.config.NAME`, and `run` in `ssd.cli.NAME`.
 COMMANDS = sorted(file.stem for file in CONFIG_DIR.glob("*.yaml"))
@@ -59,10 +59,14 @@ def _run(command: str, config: object) -> int:
         import_module(f"ssd.cli.{command}").run(config)
     except (SsdError, OSError) as error:
         return _fail(error)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        return _fail("out of memory: try a smaller batch_size" if hasattr(config, "batch_size") else "out of memory")
     return 0
 
 
-def _fail(error: Exception) -> int:
+def _fail(error: Exception | str) -> int:
     print(f"error: {error}", file=sys.stderr)
     return 1
 

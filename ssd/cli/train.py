@@ -21,11 +21,12 @@ from ssd.errors import SsdError
 from ssd.files import plain
 from ssd.hardware import pick_device
 from ssd.training.events import Console, History, Sink, TensorBoard
+from ssd.training.faults import explained
 from ssd.training.loop import Trainer
 from ssd.training.mlperf_log import MlperfLog, Submission
 from ssd.training.run_folder import RunFolder
 from ssd.training.start import initial_detector, trainable
-from ssd.training.validation import validate
+from ssd.training.validation import scoring_batch_size, validate
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,9 @@ def run(config: TrainConfig) -> Path:
                 _train(config, dataset, folder, clock_start)
                 distributed.on_first_rank(lambda: folder.finish("train"))
             if "evaluate" in stages:
-                evaluate_stage(_weights(config, folder), dataset, config.evaluation, folder.path, config.device)
+                weights, batch_size = _weights(config, folder), scoring_batch_size(config.train)
+                with explained(batch_size or 8):
+                    evaluate_stage(weights, dataset, config.evaluation, folder.path, config.device, batch_size)
                 distributed.on_first_rank(lambda: folder.finish("evaluate"))
         # The rest needs one process, so the other ranks are free to go.
         if distributed.rank() == 0:
@@ -79,13 +82,11 @@ def _deploy(stages: list[str], config: TrainConfig, dataset: Dataset, folder: Ru
 def _benchmark(config: TrainConfig, dataset: Dataset, folder: RunFolder) -> None:
     from ssd.cli.benchmark import benchmark_stage
 
-    files, settings = [_weights(config, folder)], config.benchmark
+    files = [_weights(config, folder)]
     if "export" in folder.finished() and not config.export.raw:  # raw heads give no detections to time
         for target in (ExportType.OPENVINO, ExportType.ONNX):
             files += sorted(folder.path.glob(f"export/*{target.suffix}"))
-    if (config.device, settings.device) == ("cpu", "auto"):
-        settings = replace(settings, device="cpu")
-    benchmark_stage(files, dataset, settings, folder.empty_folder_for("benchmark"))
+    benchmark_stage(files, dataset, config.benchmark, folder.empty_folder_for("benchmark"), config.device)
 
 
 def _weights(config: TrainConfig, folder: RunFolder) -> Path:

@@ -59,16 +59,16 @@ def step(context: Context) -> Iterator[Contest]:
         trainer = new_trainer(config, split, context.scratch)
         timed = partial(rate, images=stock.BATCH_SIZES["cpu"], context=context)
         theirs = partial(stock_steps, model, preset, split)
+        shown = {"our bare forward and backward": timed(_bare_steps(trainer))}
+        if trainer.learner.precision == "bf16":  # nobody would use it where it is emulated
+            shown["stock, bf16 autocast"] = timed(theirs(0, "bf16"))
         yield Contest(
             f"Training {title}",
             "images/s",
             {"ours": timed(trainer.steps())},
             {f"stock, {workers} workers": timed(theirs(workers)) for workers in (0, context.threads)},
             target=2,
-            shown={
-                "stock, bf16 autocast": timed(theirs(0, "bf16")),
-                "our bare forward and backward": timed(_bare_steps(trainer)),
-            },
+            shown=shown,
         )
 
 

@@ -1,6 +1,7 @@
 """`report.html`: one file with no script and nothing to fetch."""
 
 import os
+import statistics
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +32,7 @@ def write_report(run_dir: Path, split: Split | None) -> Path:
         "number": _number,
         "duration": _duration,
         "basename": os.path.basename,
+        "median": statistics.median,
     }
     templates.globals |= {"charts": charts, "verdict": verdict}
     page = templates.get_template("report.html").render(

@@ -16,7 +16,7 @@ from ssd.tensors import element_type
 
 
 def load(path: Path, settings: RuntimeSettings, throughput: bool) -> ModuleRuntime:
-    configure_torch(settings)
+    configure_torch(settings, throughput)
     device = hardware.pick_device(settings.device)
     if settings.precision not in ("auto", "fp32"):
         raise SsdError(f"{path} runs in fp32, as it was exported; for {settings.precision}, give its checkpoint")

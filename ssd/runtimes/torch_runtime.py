@@ -118,13 +118,15 @@ class TorchRuntime(ModuleRuntime):
 
 
 def load(path: Path, settings: RuntimeSettings, throughput: bool) -> TorchRuntime:
-    configure_torch(settings)
+    configure_torch(settings, throughput)
     return TorchRuntime(load_detector(path), settings.device, settings.precision, settings.batch_size, cuda_graphs=True)
 
 
-def configure_torch(settings: RuntimeSettings) -> None:
+def configure_torch(settings: RuntimeSettings, throughput: bool) -> None:
     if settings.streams not in (None, 1):
         raise SsdError(f"torch runs one batch at a time, so streams={settings.streams} cannot be met")
+    if throughput:  # a batch's maps are large enough for page faults to take a third of the time
+        hardware.keep_freed_memory()
     # The count is the process's. An earlier runtime's limit is undone; one that the program has set since is kept.
     current = torch.get_num_threads()
     unlimited = _replaced_threads.get(current, current)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ssd.errors import SsdError
+from ssd.errors import SsdError, is_out_of_memory
 
 
 @contextmanager
@@ -33,12 +33,12 @@ def explained(micro_batch_size: int) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        text = str(error).lower()
-        if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
+        if is_out_of_memory(error):
             smaller = f"train.micro_batch_size={micro_batch_size // 2}, which keeps the batch size"
             raise SsdError(
                 f"out of memory: try {smaller if micro_batch_size > 1 else 'a smaller model.input_size'}"
             ) from error
+        text = str(error).lower()
         if "dataloader worker" in text and "caught" not in text:
             raise SsdError(
                 "a loader worker died, often for lack of memory: resume the run with a lower train.workers"

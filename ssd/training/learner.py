@@ -24,7 +24,9 @@ from ssd.preprocess.graph import Preprocess
 from ssd.training.cpu_kernels import use_fast_cpu_kernels
 from ssd.training.optimizer import build_optimizer
 
-_MAX_EMA_DECAY = 0.9998
+_EMA_STEPS = (12, 5000)  # the shortest and longest span of the running average
+# BatchNorm's own average lags the weights. Averaged again, its statistics would belong to older weights than the EMA's.
+_NORM_MOMENTUM_UNDER_EMA = 0.5
 _STATISTICS = ("running_mean", "running_var")
 
 
@@ -88,8 +90,8 @@ class Learner:
         self.scaler.update()
         statistics = torch.cat(self._statistics).where(finite, statistics_before)
         torch._foreach_copy_(self._statistics, statistics.split([len(each) for each in self._statistics]))
-        if self.recipe.train.ema:  # over about the last tenth of the steps so far
-            self._follow(1 - min((1 + number) / (10 + number), _MAX_EMA_DECAY))
+        if self.recipe.train.ema:
+            self._follow(1 / (1 + _ema_span(number)))
         return (totals[0] / weight).where(finite, torch.nan)
 
     @torch.no_grad()
@@ -153,11 +155,19 @@ class Learner:
         live.train()
         for layer in live.modules():
             if isinstance(layer, _BatchNorm):
+                if self.recipe.train.ema:
+                    layer.momentum = _NORM_MOMENTUM_UNDER_EMA
                 if norm == "frozen" or (layer.weight is not None and not layer.weight.requires_grad):
                     layer.eval()
                 elif not isinstance(layer, nn.SyncBatchNorm):
                     layer.register_forward_pre_hook(_use_running_statistics_on_one_value)
         return live
+
+
+def _ema_span(steps_done: int) -> float:
+    """A ninth of the steps so far. Early on that is too few to average noise away, so it is up to a quarter."""
+    shortest, longest = _EMA_STEPS
+    return min(max(steps_done / 9, shortest), steps_done / 4, longest)
 
 
 def _use_running_statistics_on_one_value(layer: nn.Module, inputs: tuple[Tensor]) -> None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ssd import distributed
 from ssd.config.evaluation import EvaluationSettings
+from ssd.config.train import LoopSettings
 from ssd.evaluation.analysis import best_threshold
 from ssd.evaluation.coco import score
 from ssd.runtimes.scoring import detect_split
@@ -18,10 +19,15 @@ class Validation(NamedTuple):
     score_threshold: float | None  # with the best F1
 
 
+def scoring_batch_size(train: LoopSettings) -> int | None:
+    """It follows the micro-batch, so that this one setting bounds a run's memory."""
+    return train.micro_batch_size and min(train.micro_batch_size, 32)
+
+
 def validate(learner: Learner, split: Split, settings: EvaluationSettings) -> Validation:
     """In the precision of training. Each image is seen by one rank, and all ranks get the result."""
-    limit = learner.recipe.train.micro_batch_size  # so that this one setting bounds memory
-    runtime = TorchRuntime(learner.detector, learner.device, learner.precision, limit and min(limit, 32))
+    batch_size = scoring_batch_size(learner.recipe.train)
+    runtime = TorchRuntime(learner.detector, learner.device, learner.precision, batch_size)
     found = distributed.map_shards(lambda shard: detect_split(runtime, split.subset(shard)), len(split))
 
     def scored() -> Validation:

@@ -2,9 +2,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from ssd.cli.main import COMMANDS, main
 from ssd.files import new_output_dir
+from ssd.models.inference import InferenceModel
 from tests.runs import ROOT
 
 
@@ -33,6 +35,15 @@ def test_a_wrong_path_or_name_is_one_line(word, scenes, tmp_path, capsys):
     assert main(["train", f"data.root={scenes}", f"output_dir={tmp_path}", word]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert word.partition("=")[2] in line
+
+
+def test_a_batch_too_large_for_memory_is_one_line(tiny_checkpoint, scenes, tmp_path, capsys, monkeypatch):
+    def allocate(*_):
+        return torch.empty(2**58, dtype=torch.uint8)
+
+    monkeypatch.setattr(InferenceModel, "forward", allocate)
+    assert main(["evaluate", f"weights={tiny_checkpoint}", f"data.root={scenes}", f"output_dir={tmp_path}"]) == 1
+    assert capsys.readouterr().err == "error: out of memory: try a smaller batch_size\n"
 
 
 def test_runs_started_in_the_same_second_get_their_own_folders(tmp_path, monkeypatch):

@@ -163,6 +163,14 @@ def test_the_stage_gives_a_row_for_each_file(files, scenes, tmp_path):
     assert read_results(tmp_path / "benchmark.json").rows == rows
 
 
+def test_the_stage_runs_only_checkpoints_on_the_gpu_that_trained(files, scenes, tmp_path):
+    dataset = open_dataset(compose("train", [f"data.root={scenes}"]).data)
+    wanted = settings(scenarios=("single_stream",), modes=("performance",), threads=1)
+    assert benchmark_stage([files["xml"]], dataset, wanted, tmp_path, "cuda:99")[0].device == "CPU"
+    with pytest.raises(SsdError, match="torch has no device 'cuda:99'"):
+        benchmark_stage([files["pt"]], dataset, wanted, tmp_path, "cuda:99")
+
+
 def test_an_invalid_run_is_recorded_and_exits_non_zero(files, scenes, tmp_path, capsys):
     words = [f"weights={files['onnx']}", f"data.root={scenes}", "scenarios=[server]", "latency_bound_ms=0.001"]
     assert main(["benchmark", *words, "quick_seconds=0.2", f"output_dir={tmp_path}"]) == 1
@@ -207,7 +215,7 @@ def test_a_checkpoint_is_converted_to_int8_and_valid_in_all_four_scenarios(tiny_
 
 def test_a_thread_limit_ends_with_its_run_and_the_programs_own_is_kept(request):
     def threads_with(limit):
-        configure_torch(RuntimeSettings(threads=limit))
+        configure_torch(RuntimeSettings(threads=limit), throughput=False)
         return torch.get_num_threads()
 
     before = threads_with(None)

@@ -4,6 +4,7 @@ import logging
 import shutil
 import time
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -11,7 +12,9 @@ import torch
 from ssd.checkpoint import load_detector, read_checkpoint
 from ssd.config.compose import compose
 from ssd.data.dataset import open_dataset
+from ssd.data.images import load_image
 from ssd.errors import SsdError
+from ssd.preprocess.host import stretch
 from ssd.training.events import Sink
 from ssd.training.loop import Trainer
 from ssd.training.start import initial_detector, trainable
@@ -83,6 +86,17 @@ def test_validation_leaves_batch_norm_alone_and_frozen_layers_stay_frozen(scenes
         name.split(".")[2] for name in initial if name.startswith("backbone") and not initial[name].equal(after[name])
     }
     assert (unchanged, changed) == ({"conv1", "layer1"}, {"layer2"})
+
+
+def test_the_averaged_model_has_batch_norm_statistics_that_fit_its_weights(scenes, tmp_path):
+    trainer = trainer_for(scenes, tmp_path, "train.epochs=8", "augment=[]")
+    fit(trainer)
+    detector = trainer.learner.detector
+    images = [stretch(load_image(trainer.split, index), detector.spec) for index in range(len(trainer.split))]
+    pixels = trainer.learner.preprocess(torch.from_numpy(np.stack(images)))
+    with torch.no_grad():
+        stored, measured = detector(pixels)[1], copy.deepcopy(detector).train()(pixels)[1]
+    assert (stored - measured).norm() / measured.norm() < 0.15  # 0.43 with BatchNorm's usual momentum
 
 
 def test_accumulation_gives_the_whole_batchs_weights(scenes, tmp_path):
