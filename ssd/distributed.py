@@ -30,6 +30,9 @@ def session() -> Iterator[None]:
     import torch
     import torch.distributed as dist
 
+    # Imported later, its default arguments would keep the group alive, and gloo's threads can then abort the exit.
+    import torch.distributed.nn.functional
+
     if dist.is_initialized():  # by an outer session
         yield
         return

@@ -57,6 +57,22 @@ def test_any_number_of_ranks_gives_the_same_numbers(tiny_checkpoint, tmp_path, i
     assert json.loads((tmp_path / "many" / "metrics.json").read_text())["coco"] == pytest.approx(alone.coco, abs=1e-9)
 
 
+def test_the_group_is_gone_before_the_interpreter_exits(tmp_path):
+    """Or gloo's threads live on into the exit, and on a busy machine they abort it."""
+    (tmp_path / "ranks.py").write_text("""
+import gc, weakref
+import torch.distributed
+from ssd import distributed
+with distributed.session():
+    import torchvision
+    group = weakref.ref(torch.distributed.group.WORLD)
+gc.collect()
+assert group() is None
+""")
+    status, output = finish(start(script=tmp_path / "ranks.py", launcher=torchrun(2)))
+    assert status == 0, output
+
+
 @pytest.mark.slow
 def test_bad_images_on_one_rank_end_all_ranks(scenes, tmp_path):
     data = shutil.copytree(scenes, tmp_path / "data")
