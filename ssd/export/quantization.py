@@ -20,6 +20,7 @@ from ssd.prefetch import map_ahead
 from ssd.preprocess.graph import Preprocess
 from ssd.progress import progress
 from ssd.runtimes.machine import usable_cores
+from ssd.runtimes.openvino_core import core, signal_stack_kept
 from ssd.structures import Split
 
 _MAX_COMPILERS = 4
@@ -45,7 +46,7 @@ def readable_sample(split: Split, count: int) -> Split:
 def quantize(converted: Converted, calibration: Split) -> ov.Model:
     """The network alone, with FakeQuantize before each layer. Its weights stay float until it is saved."""
     preprocess = Preprocess(converted.spec)
-    with silenced():
+    with silenced(), signal_stack_kept():
         return nncf.quantize(
             converted.network.clone(),
             nncf.Dataset(range(len(calibration)), lambda index: _pixels(preprocess, calibration, index).numpy()),
@@ -71,7 +72,7 @@ def rank_quantizers(quantized: ov.Model, detector: Detector, images: Split) -> l
 
     def harm(network: ov.Model) -> float:
         """The change in the scores, plus that in the boxes where there are objects."""
-        outputs = ov.compile_model(network, "CPU", FLOAT32)(pixels.numpy()).to_tuple()
+        outputs = core().compile_model(network, "CPU", FLOAT32)(pixels.numpy()).to_tuple()
         new_logits, new_deltas = map(torch.from_numpy, outputs)
         moves = ((new_deltas - deltas) / to_box_fractions).square().sum(2)
         return float((_scores(new_logits, detector) - scores).square().sum() + (moves * scores.amax(2)).sum())

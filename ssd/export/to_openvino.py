@@ -15,6 +15,7 @@ from ssd.config.export import FileOptions
 from ssd.export.program import STAGES, Deployed, capture, metadata, output_names, silenced
 from ssd.export.to_onnx import suppress_natively, translate
 from ssd.models.detector import Detector
+from ssd.runtimes.openvino_core import core
 
 FLOAT32 = {"INFERENCE_PRECISION_HINT": ov.Type.f32, "ENABLE_CPU_PINNING": False}  # for compiling on the CPU
 
@@ -39,7 +40,7 @@ class Converted:
         # Through ONNX, which has the NMS operation and the branches that OpenVINO's torch reader lacks.
         program = capture(module, options, *(raw[0] for raw in module.detector(pixels[:1])))
         frame = translate(program, ["pixels", *([] if options.raw else output_names(options))])
-        self._frame = ov.Core().read_model(frame.SerializeToString(), b"")
+        self._frame = core().read_model(frame.SerializeToString(), b"")
         passes.apply_moc_transformations(self._frame, cf=True)
         _hold_branch_results(self._frame)
         with silenced():  # this name is deprecated, but Python has no other; the file gets the current one
@@ -103,15 +104,15 @@ def write(detector: Detector, path: Path, options: FileOptions) -> None:
 
 
 def open_stages(path: Path) -> Callable[[np.ndarray], Sequence[np.ndarray]]:
-    model = ov.Core().read_model(path)
+    model = core().read_model(path)
     model.add_outputs(list(STAGES))
     stages = ov.Model([model.output(name) for name in STAGES], model.get_parameters())
-    compiled = ov.compile_model(stages, "CPU", FLOAT32)
+    compiled = core().compile_model(stages, "CPU", FLOAT32)
     return lambda batch: compiled(batch).to_tuple()
 
 
 def count_operations(path: Path) -> Counter[tuple[str, str]]:
     """As the CPU runs them, which is where a layer left in float shows."""
-    nodes = ov.compile_model(path, "CPU", FLOAT32).get_runtime_model().get_ops()
+    nodes = core().compile_model(path, "CPU", FLOAT32).get_runtime_model().get_ops()
     described = (node.get_rt_info() for node in nodes)
     return Counter((info["layerType"].astype(str), info["runtimePrecision"].astype(str)) for info in described)

@@ -17,6 +17,7 @@ from ssd.errors import SsdError
 from ssd.export.program import STAGES
 from ssd.peers.frame import Contest, Context, run_python
 from ssd.runtimes import open_runtime
+from ssd.runtimes.openvino_core import core
 
 _BENCHMARK_APP = "from openvino.tools.benchmark.main import main; main()"
 
@@ -64,7 +65,7 @@ def _contest(
 
 def _cut_out_network(path: Path, size: tuple[int, int]) -> Path:
     """The same layers and weights as a file of their own, with a static shape."""
-    model = ov.Core().read_model(path)
+    model = core().read_model(path)
     pixels, *raw = (output.get_node().input_value(0) for output in model.add_outputs(list(STAGES)))
     parameter = ov.opset13.parameter([1, 3, *size], ov.Type.f32, "pixels")
     for reader in pixels.get_target_inputs():

@@ -19,6 +19,7 @@ from ssd.export.program import silenced
 from ssd.models.detector import Detector
 from ssd.models.importers import to_torchvision
 from ssd.preprocess.host import stretch
+from ssd.runtimes.openvino_core import core, signal_stack_kept
 from ssd.runtimes.openvino_runtime import network_nodes
 from ssd.structures import Detections, Image
 
@@ -57,7 +58,7 @@ class Stock:
 
     def openvino(self, throughput: bool, model: ov.Model | None = None, **properties: Any) -> Deployment:
         hint = {"PERFORMANCE_HINT": "THROUGHPUT" if throughput else "LATENCY"}
-        compiled = ov.compile_model(model or self._path, "CPU", hint | properties)
+        compiled = core().compile_model(model or self._path, "CPU", hint | properties)
         # As in our runtime, a second request waits behind each running one, so that no stream waits for Python.
         callers = 2 * compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS") if throughput else 1
         idle: SimpleQueue[ov.InferRequest] = SimpleQueue()
@@ -79,10 +80,10 @@ class Stock:
 
     def quantized(self) -> ov.Model:
         """By NNCF's defaults, with all that follows the last convolutions left in float."""
-        model = ov.Core().read_model(self._path).clone()  # which drops the dangling nodes that NNCF fails on
+        model = core().read_model(self._path).clone()  # which drops the dangling nodes that NNCF fails on
         network = network_nodes(model, lambda node: "Convolution" in node.get_type_name())
         rest = [name for node in model.get_ops() if (name := node.get_friendly_name()) not in network]
-        with silenced():
+        with silenced(), signal_stack_kept():
             return nncf.quantize(
                 model,
                 nncf.Dataset(self._examples, self._pixels),

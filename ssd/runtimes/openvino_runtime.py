@@ -13,6 +13,7 @@ import openvino as ov
 from ssd.config.runtime import RuntimeSettings
 from ssd.errors import SsdError
 from ssd.runtimes.base import Runtime, Sample
+from ssd.runtimes.openvino_core import core
 from ssd.runtimes.signature import IO_KEY, SPEC_KEY, Port, read_signature
 from ssd.tensors import element_type
 
@@ -26,9 +27,9 @@ class OpenVinoRuntime(Runtime):
     name = "openvino"
 
     def __init__(self, path: Path, settings: RuntimeSettings, throughput: bool) -> None:
-        self._path, self._core = path, ov.Core()
+        self._path = path
         self._target = pick_device(settings.device)
-        self._model = _read_model(self._core, path)
+        self._model = _read_model(path)
         stored = self._model.get_rt_info()
         metadata = {key: stored[key].astype(str) for key in (SPEC_KEY, IO_KEY) if key in stored}
         ports = map(_port, self._model.inputs), map(_port, self._model.outputs)
@@ -94,7 +95,7 @@ class OpenVinoRuntime(Runtime):
             model = self._model.clone()
             if shape:
                 model.reshape(list(shape))
-            return self._core.compile_model(model, self._target, self._properties | extra)
+            return core().compile_model(model, self._target, self._properties | extra)
         except RuntimeError as error:
             reason = str(error).strip().splitlines()[-1]
             raise SsdError(f"OpenVINO cannot compile {self._path} for {self._target}: {reason}") from error
@@ -103,7 +104,7 @@ class OpenVinoRuntime(Runtime):
         """Ask the compiled model what it does, since a device takes the settings as hints."""
         self.device = ",".join(np.atleast_1d(compiled.get_property("EXECUTION_DEVICES")))
         if self.device != "CPU":
-            self.device_name = self._core.get_property(self.device.split(",")[0], "FULL_DEVICE_NAME")
+            self.device_name = core().get_property(self.device.split(",")[0], "FULL_DEVICE_NAME")
         used = _property(compiled, "INFERENCE_PRECISION_HINT")
         precision = next((name for name, kind in _PRECISIONS.items() if kind == used), "mixed")
         if requested in _PRECISIONS and precision != requested:
@@ -124,7 +125,7 @@ def pick_device(name: str) -> str:
     target = "CPU" if name == "auto" else name.upper()
     wanted = [] if target == "AUTO" else target.removeprefix("AUTO:").split(",")
     if wanted != ["CPU"]:  # listing the devices loads every plugin
-        present = ov.Core().available_devices
+        present = core().available_devices
         for device in wanted:
             if device not in present and f"{device}.0" not in present:
                 raise SsdError(f"OpenVINO has no device {device!r} here; present: {', '.join(present)}")
@@ -141,12 +142,12 @@ def network_nodes(model: ov.Model, is_convolution: Callable[[ov.Node], bool]) ->
     return names
 
 
-def _read_model(core: ov.Core, path: Path) -> ov.Model:
+def _read_model(path: Path) -> ov.Model:
     weights = path.with_suffix(".bin")
     if not weights.is_file():
         raise SsdError(f"{path} needs its weights beside it, in {weights.name}")
     try:
-        return core.read_model(path, weights)
+        return core().read_model(path, weights)
     except RuntimeError as error:
         raise SsdError(f"{path} or {weights.name} is damaged, or is not an OpenVINO model") from error
 

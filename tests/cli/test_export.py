@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 import onnx
-import openvino as ov
 import PIL.Image
 import pytest
 import torch
@@ -22,6 +21,7 @@ from ssd.export.convert import backend
 from ssd.models import untrained_detector
 from ssd.models.inference import InferenceModel
 from ssd.runtimes import open_runtime
+from ssd.runtimes.openvino_core import core
 from tests.runs import ROOT
 
 FLOAT_FILES = ["model.xml", "model.onnx", "model.pt2"]
@@ -75,9 +75,9 @@ def test_the_embedded_resize_is_within_one_grey_level_on_noise(exported, tiny_ch
 
 
 def test_at_the_networks_size_openvino_drops_the_resize(exported):
-    model = ov.Core().read_model(exported / "model.xml")
+    model = core().read_model(exported / "model.xml")
     model.reshape([3, 96, 128, 3])
-    layers = [node.get_rt_info() for node in ov.compile_model(model, "CPU").get_runtime_model().get_ops()]
+    layers = [node.get_rt_info() for node in core().compile_model(model, "CPU").get_runtime_model().get_ops()]
     kinds = {(layer["layerType"].astype(str), layer["runtimePrecision"].astype(str)) for layer in layers}
     assert "Convolution" in dict(kinds) and "If" not in dict(kinds) and ("Gather", "u8") not in kinds
 

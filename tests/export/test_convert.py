@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import numpy as np
-import openvino as ov
 import pytest
 import torch
 from hypothesis import Phase, given, settings
@@ -19,6 +18,7 @@ from ssd.export.verify import compare, mismatches
 from ssd.models.inference import InferenceModel
 from ssd.preprocess.pipeline import describe
 from ssd.runtimes import open_runtime
+from ssd.runtimes.openvino_core import core
 from ssd.spec import NmsSettings
 from tests.export.toys import toy_detector
 from tests.preprocess.pipelines import bound, grey_levels_off, image_sizes, noise, pipelines
@@ -89,11 +89,11 @@ def test_decoding_stays_float32_under_autocast(far_pair, dtype):
 
 def test_plain_openvino_in_half_precision_decodes_and_resizes_in_float32(far_pair, tmp_path):
     write_model(far_pair, tmp_path / "model.xml", FileOptions(fp16_weights=True))
-    model, photo = ov.Core().read_model(tmp_path / "model.xml"), noise((1080, 1920), count=1)
+    model, photo = core().read_model(tmp_path / "model.xml"), noise((1080, 1920), count=1)
     model.add_outputs("pixels")
     expected = InferenceModel(far_pair).preprocess(torch.from_numpy(photo)).numpy()
     for hint in ({}, {"INFERENCE_PRECISION_HINT": "bf16"}, {"INFERENCE_PRECISION_HINT": "f16"}):
-        compiled = ov.compile_model(model, "CPU", hint)
+        compiled = core().compile_model(model, "CPU", hint)
         assert_one_far_box(*compiled(np.zeros((1, 3000, 4000, 3), np.uint8)).to_tuple()[:4])
         assert np.abs(compiled(photo)["pixels"] - expected).max() * 255 <= 2
 

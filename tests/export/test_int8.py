@@ -13,6 +13,7 @@ from ssd.export.convert import write_int8
 from ssd.export.int8 import write_accurate_int8
 from ssd.export.to_openvino import Converted
 from ssd.models import untrained_detector
+from ssd.runtimes.openvino_core import core
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +63,7 @@ def test_a_network_with_linear_layers_is_clean_and_reshapeable(splits, tmp_path)
     words = ["model.options.backbone=test_convnext", "model.input_size=[64,64]", "model.options.strides=[8,16]"]
     torch.manual_seed(0)
     write_int8(untrained_detector(compose("train", words).model, ["a"]), splits[0], tmp_path / "model.xml", images=2)
-    model = ov.Core().read_model(tmp_path / "model.xml")
+    model = core().read_model(tmp_path / "model.xml")
 
     def ancestors(node):
         return [node, *(each for value in node.input_values() for each in ancestors(value.get_node()))]
@@ -75,4 +76,4 @@ def test_a_network_with_linear_layers_is_clean_and_reshapeable(splits, tmp_path)
         assert "Transpose" not in [node.get_type_name() for node in weights]
         assert ov.Type.i8 in [node.get_element_type() for node in weights]
     model.reshape([5, 64, 64, 3])
-    assert ov.compile_model(model, "CPU")(np.zeros((5, 64, 64, 3), np.uint8))["counts"].shape == (5,)
+    assert core().compile_model(model, "CPU")(np.zeros((5, 64, 64, 3), np.uint8))["counts"].shape == (5,)

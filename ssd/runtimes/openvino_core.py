@@ -1,0 +1,33 @@
+"""One OpenVINO core for the whole process.
+
+On Linux each core's CPU plugin gives its thread a new signal stack, and puts the one before back when it is dropped.
+Cores that are dropped in the order they were made thus leave a freed stack, and the next Ctrl-C or child's exit is a
+segmentation fault.
+"""
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import openvino as ov
+
+
+@cache
+def core() -> ov.Core:
+    return ov.Core()
+
+
+@contextmanager
+def signal_stack_kept() -> Iterator[None]:
+    """For NNCF, which makes cores of its own."""
+    if sys.platform != "linux":
+        yield
+        return
+    sigaltstack, saved = ctypes.CDLL(None).sigaltstack, ctypes.create_string_buffer(64)  # room for a stack_t
+    sigaltstack(None, saved)
+    try:
+        yield
+    finally:
+        sigaltstack(saved, None)
