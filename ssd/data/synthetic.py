@@ -18,8 +18,8 @@ from ssd.files import write_bytes
 from ssd.progress import progress
 from ssd.structures import Image
 
-_CACHE_NAME = "scenes-1"  # a new number whenever the scenes change
-_COUNTS = {"train": 600, "val": 150}
+_CACHE_NAME = "scenes-2"  # a new number whenever the scenes change
+_COUNTS = {"train": 400, "val": 100}
 _SIZE = (320, 240)
 
 _MAX_OBJECTS = 6
