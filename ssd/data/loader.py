@@ -116,7 +116,10 @@ def load_batches(batches: Batches, order: BatchOrder, workers: int, pin: bool = 
         pin_memory=pin,
         worker_init_fn=_start_worker,
     )
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)  # ends OpenCV's own threads, so that none holds a lock when the workers are forked
     iterator = iter(loader)
+    cv2.setNumThreads(threads)
     try:
         yield iterator
     finally:

@@ -1,7 +1,6 @@
 """Augmented training samples. Each depends only on its image and its seed, never on who loads it."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -10,6 +9,7 @@ from ssd.data.augmentation import Augmentation, Sample
 from ssd.data.images import load_image
 from ssd.data.transforms.plan import Plan
 from ssd.errors import SsdError
+from ssd.prefetch import thread_pool
 from ssd.progress import progress
 from ssd.structures import Image, Split
 
@@ -42,7 +42,7 @@ class _ImageCache:
         self.sizes = sizes
         self.offsets = np.concatenate([[0], np.cumsum(sizes.prod(axis=1) * 3)])
         self.pixels = np.empty(self.offsets[-1], dtype=np.uint8)
-        with ThreadPoolExecutor() as pool:
+        with thread_pool() as pool:
             loaded = pool.map(lambda index: self._fill(split, index), range(len(split)))
             self.readable = np.array(list(progress(loaded, "decoding", len(split))))
 
