@@ -121,10 +121,18 @@ def load_batches(batches: Batches, order: BatchOrder, workers: int, pin: bool = 
     iterator = iter(loader)
     cv2.setNumThreads(threads)
     try:
-        yield iterator
+        yield _from_workers(iterator) if workers else iterator
     finally:
         if workers:  # they ignore the signal with which Python would end them at exit
             iterator._shutdown_workers()  # type: ignore[attr-defined]
+
+
+def _from_workers(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """A worker that dies while handing over a batch is reported as torch reports any other death."""
+    try:
+        yield from batches
+    except (EOFError, ConnectionError) as error:
+        raise RuntimeError(f"a DataLoader worker went away: {error!r}") from error
 
 
 def _pad(arrays: tuple[np.ndarray, ...], slots: int, fill: int, dtype: type) -> np.ndarray:

@@ -1,3 +1,4 @@
+import pickle
 import shutil
 from dataclasses import replace
 
@@ -10,10 +11,11 @@ from ssd.config.compose import compose
 from ssd.data.augmentation import Augmentation
 from ssd.data.dataset import open_dataset
 from ssd.data.device_augment import DeviceBatches, DeviceSamples, render_batch
-from ssd.data.loader import Batches, BatchOrder, Job
+from ssd.data.loader import Batches, BatchOrder, Job, load_batches
 from ssd.data.samples import Samples
 from ssd.errors import SsdError
 from ssd.models import make_spec
+from ssd.training.faults import explained
 from tests.runs import TINY_MODEL
 
 SSD_STEPS = [
@@ -80,3 +82,19 @@ def test_torchvisions_transforms_are_seeded_too_and_end_at_the_input_size(scenes
 def test_a_wrong_step_is_named(scenes, step, message):
     with pytest.raises(SsdError, match=message):
         parts(scenes, [step])
+
+
+class CutShort:
+    """Unpickling it meets the end of the stream, as when a batch's worker has just died."""
+
+    def __reduce__(self):
+        return pickle.loads, (b"",)
+
+
+def test_a_worker_lost_while_handing_over_a_batch_is_named():
+    with (
+        pytest.raises(SsdError, match="a loader worker died"),
+        explained(8),
+        load_batches([CutShort()], [0], workers=1) as batches,
+    ):
+        next(batches)
