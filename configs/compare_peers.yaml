@@ -6,6 +6,7 @@ works: null  # names, as in the examples; null runs every work whose files are g
 rounds: 5  # in each, every contender is measured once
 seconds: 3  # of one measurement, where a work is a loop
 threads: null  # for every contender alike; null uses every core
+device: cuda  # of the work named cuda
 output_dir: null  # null makes a new folder under outputs/
 
 coco_root: null  # COCO images and labels, for the two checkpoints below

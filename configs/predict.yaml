@@ -1,5 +1,5 @@
-# weights=FILE  (required) a checkpoint or any exported file
-# source=PATH   (required) an image, a video, a folder of them, or a quoted glob
+# source=PATH  (required) an image, a video, a folder of them, or a quoted glob
+weights: null  # a checkpoint or any exported file; null is the shipped detector of COCO's 80 classes
 output_dir: null  # null makes a new folder under outputs/
 min_score: null  # null is the threshold stored with the model, or 0.5 if it has none
 draw: true  # write each image and video with its detections drawn

@@ -12,11 +12,12 @@ output_dir: null  # null makes a new folder under outputs/
 resume: null  # a run's folder, to carry on with that run
 weights: null  # a checkpoint to fine-tune; it decides the architecture
 seed: 0
-device: auto  # auto, cpu, cuda or cuda:N
+device: auto  # auto, cpu, cuda, cuda:N or mps
 precision: auto  # fp32, bf16 or fp16; auto uses bf16 where it is native
 
 train:
-  epochs: null  # null follows the size of the data set
+  epochs: null  # null is 20, or up to 100 until training has seen images_per_class for each class
+  images_per_class: 4000
   max_steps: null  # the schedule shrinks to fit whichever of these three limits comes first
   max_minutes: null
   target_ap: null  # stop at the first evaluation that reaches this
@@ -28,20 +29,20 @@ train:
   background_images: true  # train on images with no boxes too
   crowd_boxes: false  # train on crowd boxes as if they were objects
   ema: true  # score and keep a running average of the weights
-  norm: local  # BatchNorm: local to each rank, sync (CUDA only) or frozen
+  norm: auto  # BatchNorm: local to each rank, sync (CUDA only) or frozen; auto is sync where a rank has under 8 images
   workers: null  # loader processes per rank; null follows the hardware
   cache_mb: 2048  # keep decoded training images in memory, if they all fit in this
   checkpoint_minutes: 10
-  compile: false  # torch.compile, with CUDA graphs on a GPU
-  device_augment: false  # decode JPEGs and augment on the training device
+  compile: false  # torch.compile
+  cuda_graphs: true  # on one GPU, replay each pass from a captured graph
   tensorboard: false
 
 optimizer:
   name: adamw  # adamw, adam or sgd
-  lr: 0.006
+  lr: 0.003
   lr_batch: 8  # the batch size that lr is given for
   lr_scaling: sqrt  # how lr follows the batch size: none, sqrt or linear
-  backbone_lr_factor: 0.1
+  backbone_lr_factor: null  # null is 0.4 from a detector, 0.2 from ImageNet weights, and 1 from scratch
   momentum: 0.9
   weight_decay: 0.05
   decay_norms_and_biases: false
@@ -64,9 +65,14 @@ loss:
   box_weight: 6.0
   normalize: batch  # divide by the positives of the whole batch, or of each image
 
+teacher:
+  name: null  # a DINOv2 model, on the Hugging Face hub or in a folder, whose features the neck also learns
+  weight: 4.0
+
 augment:  # classes of ssd.data.transforms or torchvision.transforms.v2, with their arguments
-  - {name: RandomZoom, min_zoom: 0.7, max_zoom: 1.5}
-  - {name: RandomHorizontalFlip}
+  - {name: Mosaic}
+  - {name: RandomZoom, min_zoom: 0.6, max_zoom: 1.5}
+  - {name: SafeHorizontalFlip}
   - {name: RandomPhotometricDistort, brightness: [0.75, 1.25], contrast: [0.75, 1.25], saturation: [0.7, 1.3], hue: [-0.02, 0.02], shuffle_channels: false}
 
 export:

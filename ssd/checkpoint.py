@@ -5,10 +5,11 @@ import pickle
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 
 from ssd.errors import SsdError
-from ssd.files import FORMAT_VERSION, check_format_version, replacing
+from ssd.files import FORMAT_VERSION, check_format_version, replacing, write_bytes
 from ssd.models import build_detector
 from ssd.models.detector import Detector
 from ssd.spec import ModelSpec
@@ -33,8 +34,29 @@ def save_detector(
             path.replace(keep_as)
 
 
+def pack_detector(path: Path, detector: Detector) -> None:
+    """Write safetensors, with kernels in fp16. BatchNorm's variances would underflow there, so vectors stay fp32."""
+    tensors = {name: each.half() if each.ndim > 1 else each for name, each in detector.state_dict().items()}
+    contiguous = {name: each.cpu().contiguous() for name, each in tensors.items()}
+    write_bytes(path, safetensors.torch.save(contiguous, {"spec": detector.spec.to_json()}))
+
+
 def load_detector(path: Path) -> Detector:
+    if path.suffix == ".safetensors":
+        spec = packed_spec(path)
+        return detector_from({"spec": spec.to_json(), "weights": safetensors.torch.load_file(path)}, path)
     return detector_from(read_checkpoint(path), path)
+
+
+def packed_spec(path: Path) -> ModelSpec:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+    except (OSError, safetensors.SafetensorError) as error:
+        raise SsdError(f"cannot read {path}: {error}") from error
+    if "spec" not in metadata:
+        raise SsdError(f"{path} is not an ssd-suite detector; a backbone's weights go in model.backbone_file")
+    return ModelSpec.from_json(metadata["spec"], path)
 
 
 def detector_from(checkpoint: dict[str, Any], source: Path) -> Detector:

@@ -17,6 +17,11 @@ def rank() -> int:
     return int(os.environ.get("RANK", 0))
 
 
+def local_rank() -> int:
+    """Among the ranks of this machine, which torchrun numbers in a row."""
+    return int(os.environ.get("LOCAL_RANK", 0))
+
+
 def world_size() -> int:
     return int(os.environ.get("WORLD_SIZE", 1))
 
@@ -38,7 +43,7 @@ def session() -> Iterator[None]:
         return
     backend = "gloo"
     if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        torch.cuda.set_device(local_rank() % torch.cuda.device_count())
         backend = "cpu:gloo,cuda:nccl"
     dist.init_process_group(backend, timeout=_TIMEOUT)
     try:
@@ -53,6 +58,23 @@ def session() -> Iterator[None]:
 def on_first_rank(function: Callable[[], Value]) -> Value:
     """Call `function` on rank 0 alone. Every rank gets its result, or its error."""
     return on_every_rank(lambda: function() if rank() == 0 else None)[0]  # type: ignore[return-value]
+
+
+@contextmanager
+def others_waiting() -> Iterator[None]:
+    """No rank leaves the block before rank 0 does, however long that takes.
+
+    A node's torchrun exits five minutes after its own ranks, and can take the rendezvous, and so rank 0, with it.
+    """
+    if world_size() == 1:
+        yield
+        return
+    import torch.distributed as dist
+
+    patient: Any = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+    yield
+    dist.barrier(patient)
+    dist.destroy_process_group(patient)
 
 
 def on_every_rank(function: Callable[[], Value]) -> list[Value]:

@@ -1,28 +1,59 @@
 """Choosing torch's device and precision from the hardware."""
 
 import ctypes
-import os
+import logging
 import platform
+import warnings
 from contextlib import AbstractContextManager
+from functools import cache
 
 import torch
 
+from ssd import distributed
 from ssd.errors import SsdError
+
+log = logging.getLogger(__name__)
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    """`auto` is CUDA where present. A device that is absent is an error, never the CPU."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    """`auto` is CUDA where it works. A device that is asked for and cannot be had is an error, never the CPU."""
     name = name.lower()
+    if name == "cpu":
+        return torch.device(name)
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if name == "auto":
-        name = "cuda" if gpus else "cpu"
+        return _best_device() if gpus else torch.device("cpu")
     if name == "cuda" and gpus:
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
-    if name not in ("cpu", *gpus):
-        raise SsdError(f"torch has no device {name!r} here; present: {', '.join(['cpu', *gpus])}")
+        name = f"cuda:{distributed.local_rank()}"
+    present = ["cpu", *gpus, *(["mps"] if torch.backends.mps.is_available() else [])]
+    if name not in present:
+        raise SsdError(f"torch has no device {name!r} here; present: {', '.join(present)}")
+    if fault := _fault(name):
+        raise SsdError(f"{name} is present but does not work: {fault}")
     return torch.device(name)
+
+
+@cache
+def _best_device() -> torch.device:
+    first = f"cuda:{distributed.local_rank() % torch.cuda.device_count()}"
+    if fault := _fault(first):
+        log.warning("Using the CPU, since CUDA does not work here: %s", fault)
+        return torch.device("cpu")
+    return pick_device("cuda")
+
+
+@cache
+def _fault(name: str) -> str | None:
+    """Why a small kernel fails on the device, if it does. A card is listed even if it or its driver is too old."""
+    with warnings.catch_warnings(record=True, action="always") as caught:  # torch gives the cause as a warning
+        try:
+            torch.ones(1, device=name).add(1).item()
+        except (RuntimeError, AssertionError) as error:
+            reasons = [str(error).partition("\n")[0], *(str(warning.message) for warning in caught or [])]
+            return " ".join(" ".join(reasons).split())
+    return None
 
 
 def pick_precision(name: str, device: torch.device) -> str:
@@ -30,7 +61,7 @@ def pick_precision(name: str, device: torch.device) -> str:
     if name == "auto":
         if device.type == "cuda":
             return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-        return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+        return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
     if name not in DTYPES:
         raise SsdError(f"torch has no precision {name!r}: choose from auto, {', '.join(DTYPES)}")
     return name

@@ -44,7 +44,7 @@ class Split:
     name: str
     classes: tuple[str, ...]
     category_ids: tuple[int | str, ...]  # the data set's own id for each class
-    paths: np.ndarray  # bytes N, in the file system's encoding
+    paths: np.ndarray  # bytes N, in the file system's encoding, with forward slashes
     image_ids: np.ndarray  # N, the data set's own: int64 where all fit, else objects
     sizes: np.ndarray  # int32 N x 2, (width, height) of the frame that the boxes refer to
     offsets: np.ndarray  # int64 N + 1: image i owns box rows offsets[i]:offsets[i + 1]
@@ -69,6 +69,11 @@ class Split:
     def box_images(self) -> np.ndarray:
         """The index of the image that owns each box."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def most_objects(self, of_one_class: bool = False) -> int:
+        """In any one image."""
+        groups = self.box_images() * len(self.classes) + self.labels * of_one_class
+        return int(np.unique(groups, return_counts=True)[1].max(initial=0))
 
     def subset(self, indices: np.ndarray | range | list[int]) -> "Split":
         """These images, in this order."""

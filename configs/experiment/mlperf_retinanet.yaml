@@ -18,6 +18,9 @@ train:
   ema: false
   norm: frozen
 
+evaluation:
+  max_detections: 100
+
 optimizer:
   name: adam
   lr: 0.0001

@@ -15,6 +15,10 @@ train:
   background_images: false
   crowd_boxes: false
   ema: false
+  norm: local
+
+evaluation:
+  max_detections: 100
 
 optimizer:
   name: sgd

@@ -3,21 +3,25 @@ options:
   backbone: mobilenetv4_conv_small.e2400_r224_in1k  # any timm model that gives feature maps
   backbone_stride: 32  # the backbone is cut after this stride; the neck adds the coarser levels
   frozen_stride: 4  # pretrained layers up to this stride are not trained; 0 trains all
-  strides: [8, 16, 32, 64]  # of the levels that predict
-  width: 64  # channels in the neck
-  shapes_per_cell: 3
+  strides: [8, 16, 32]  # of the levels that predict
+  neck: pan  # or top_down
+  width: 64  # channels on the neck's finest level, and in the head
+  depth: 2  # residual blocks at each step of the pan neck
+  head: decoupled  # with sigmoid scores; or multibox, one convolution with softmax
+  shapes_per_cell: 1
   anchor_shapes: null  # [width, height] lists for each level, in input pixels; null fits them to the data
-pretrained: true
+pretrained: true  # from the shipped detector with this backbone, if there is one; imagenet: the backbone alone
 backbone_file: null  # the backbone's weights from a local file, instead of timm's hub
 input_size: null  # [height, width]; null follows the data
+input_scale: 1.0  # times the sides that follow the data
 preprocess:
   - {op: resize, interpolation: bilinear, antialias: false}
   - {op: to_float}
-  - {op: normalize, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
+  - {op: normalize}  # with no mean and std, those that the backbone was trained with
 nms:
   min_score: 0.01
-  candidates: 1000
+  candidates: null  # null for both limits follows the most crowded training image, from 1000 and 300
   candidate_scope: image
-  iou: 0.5
-  max_detections: 300
+  iou: 0.6
+  max_detections: null
   clip: true

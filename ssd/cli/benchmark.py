@@ -13,7 +13,7 @@ from ssd.config.benchmark import BenchmarkConfig, BenchmarkSettings
 from ssd.data.dataset import Dataset, open_dataset
 from ssd.errors import SsdError
 from ssd.files import new_output_dir, write_result
-from ssd.runtimes import runtime_of
+from ssd.runtimes import CHECKPOINT_SUFFIXES, runtime_of
 from ssd.structures import Split
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def run(config: BenchmarkConfig) -> Results:
     split = dataset.split(config.data.split)
     folder = new_output_dir(config.output_dir, "benchmark")
     path = config.weights or _untrained_checkpoint(config, folder)
-    if path.suffix == ".pt":
+    if path.suffix in CHECKPOINT_SUFFIXES:
         path = convert_checkpoint(path, config, dataset, folder)
     row = benchmark_file(path, split, config, folder)
     results = _write([row], split, config, folder)

@@ -36,7 +36,10 @@ def run(config: ComparePeersConfig) -> list[Outcome]:
             module, _, function = WORKS[name][0].partition(":")
             work = getattr(import_module(f"ssd.peers.{module}"), function)
             with tempfile.TemporaryDirectory() as scratch:
-                for contest in work(Context(files, sizes, config.data, config.seconds, threads, Path(scratch), folder)):
+                context = Context(
+                    files, sizes, config.data, config.seconds, threads, Path(scratch), folder, config.device
+                )
+                for contest in work(context):
                     outcomes.append(hold(contest, config.rounds))
                     log.info(_details(outcomes[-1]))
                     # Written now, since a later work may fail.

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from ssd import pretrained
 from ssd.config.predict import PredictConfig
 from ssd.errors import SsdError
 from ssd.files import FORMAT_VERSION, new_output_dir, replacing
@@ -33,11 +34,12 @@ class PredictResult(msgspec.Struct):
 def run(config: PredictConfig) -> PredictResult:
     sources = find_sources(config.source)
     many = len(sources) > 1 or sources[0].is_video or config.tile is not None
-    predictor = load(config.weights, throughput=many, **config.runtime_options())
+    weights = config.weights or pretrained.DEFAULT
+    predictor = load(weights, throughput=many, **config.runtime_options())
     runtime = predictor.runtime
     min_score = predictor.min_score if config.min_score is None else config.min_score
     if not runtime.spec.trained:
-        log.warning("%s holds untrained weights", config.weights)
+        log.warning("%s holds untrained weights", weights)
     folder = new_output_dir(config.output_dir, "predict")
     result = PredictResult(folder / "predictions.json")
 
@@ -48,7 +50,7 @@ def run(config: PredictConfig) -> PredictResult:
     detect = partial(predictor.stream, min_score=min_score, tile=config.tile, tile_overlap=config.tile_overlap)
     predict = FilePredictor(detect, predictor.classes, folder / "drawn" if config.draw else None, skip)
     header = {
-        "weights": as_text(config.weights),
+        "weights": as_text(weights),
         "trained": runtime.spec.trained,
         "synthetic": runtime.spec.synthetic,
         "runtime": runtime.name,

@@ -25,7 +25,7 @@ from ssd.training.faults import explained
 from ssd.training.loop import Trainer
 from ssd.training.mlperf_log import MlperfLog, Submission
 from ssd.training.run_folder import RunFolder
-from ssd.training.start import initial_detector, trainable
+from ssd.training.start import initial_detector, recipe_of, trainable
 from ssd.training.validation import scoring_batch_size, validate
 
 log = logging.getLogger(__name__)
@@ -37,23 +37,22 @@ def run(config: TrainConfig) -> Path:
     clock_start = time.monotonic()
     dataset = open_dataset(config.data)
     settings = _settings(config)
-    with ExitStack() as ownership:
-        with distributed.session():
-            folder = distributed.on_first_rank(lambda: RunFolder.choose(config.resume or config.output_dir, settings))
-            distributed.on_first_rank(lambda: ownership.enter_context(folder.claim(settings, bool(config.resume))))
-            stages = distributed.on_first_rank(lambda: folder.remaining(config.stages))
-            distributed.on_first_rank(lambda: folder.bind(_identity(dataset), settings))
-            if "train" in stages:
-                _train(config, dataset, folder, clock_start)
-                distributed.on_first_rank(lambda: folder.finish("train"))
-            if "evaluate" in stages:
-                weights, batch_size = _weights(config, folder), scoring_batch_size(config.train)
-                with explained(batch_size or 8):
-                    evaluate_stage(weights, dataset, config.evaluation, folder.path, config.device, batch_size)
-                distributed.on_first_rank(lambda: folder.finish("evaluate"))
-        # The rest needs one process, so the other ranks are free to go.
-        if distributed.rank() == 0:
-            _deploy(stages, config, dataset, folder)
+    with ExitStack() as ownership, distributed.session():
+        folder = distributed.on_first_rank(lambda: RunFolder.choose(config.resume or config.output_dir, settings))
+        distributed.on_first_rank(lambda: ownership.enter_context(folder.claim(settings, bool(config.resume))))
+        stages = distributed.on_first_rank(lambda: folder.remaining(config.stages))
+        distributed.on_first_rank(lambda: folder.bind(_identity(dataset), settings))
+        if "train" in stages:
+            _train(config, dataset, folder, clock_start)
+            distributed.on_first_rank(lambda: folder.finish("train"))
+        if "evaluate" in stages:
+            weights, batch_size = _weights(config, folder), scoring_batch_size(config.train)
+            with explained(batch_size or 8):
+                evaluate_stage(weights, dataset, config.evaluation, folder.path, config.device, batch_size)
+            distributed.on_first_rank(lambda: folder.finish("evaluate"))
+        with distributed.others_waiting():
+            if distributed.rank() == 0:
+                _deploy(stages, config, dataset, folder)
     if not stages:
         log.info("This run is complete, and nothing was changed.")
     log.info(_closing_words(folder))
@@ -107,7 +106,10 @@ def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start
         detector = initial_detector(config.model, split, config.weights, config.seed)
     sinks: list[Sink] = []
     scoring = partial(validate, split=dataset.split("val"), settings=config.evaluation)
-    trainer = Trainer(detector, split, scoring, config, folder.checkpoints, sinks)
+    recipe = recipe_of(config)
+    if checkpoint and "batch_size" in checkpoint["training"]:  # which stays, though the number of ranks may not
+        recipe = replace(recipe, train=replace(recipe.train, batch_size=checkpoint["training"]["batch_size"]))
+    trainer = Trainer(detector, split, scoring, recipe, folder.checkpoints, sinks)
     if checkpoint:
         trainer.restore(checkpoint["training"])
     log.info(trainer.describe())

@@ -19,7 +19,7 @@ from ssd.data.dataset import Dataset, open_dataset
 from ssd.errors import SsdError
 from ssd.export.scoring import average_precision
 from ssd.files import new_output_dir, plain, write_bytes, write_result
-from ssd.runtimes import open_runtime, runtime_of
+from ssd.runtimes import CHECKPOINT_SUFFIXES, open_runtime, runtime_of
 from ssd.runtimes.machine import usable_cores
 from ssd.runtimes.scoring import detect_split
 from ssd.structures import Split
@@ -36,7 +36,7 @@ _PRECISIONS: dict[str, tuple[Precision, ...]] = {
 def run(config: TuneConfig) -> dict[str, Any]:
     assert config.weights is not None
     native = runtime_of(config.weights)
-    if config.weights.suffix != ".pt" and native not in config.runtimes:
+    if config.weights.suffix not in CHECKPOINT_SUFFIXES and native not in config.runtimes:
         raise SsdError(f"{config.weights} runs only on {native}, which `runtimes` leaves out")
     dataset = open_dataset(config.data)
     folder = new_output_dir(config.output_dir, "tune")
@@ -87,11 +87,13 @@ def _variants(weights: Path, config: TuneConfig, dataset: Dataset, folder: Path)
     @cache
     def file_for(runtime: Any, int8: bool) -> Path:
         wanted = RuntimeSettings(runtime=runtime, device=config.device, precision="int8" if int8 else "auto")
-        return convert_checkpoint(weights, wanted, dataset, folder) if weights.suffix == ".pt" else weights
+        return (
+            convert_checkpoint(weights, wanted, dataset, folder) if weights.suffix in CHECKPOINT_SUFFIXES else weights
+        )
 
-    for runtime in config.runtimes if weights.suffix == ".pt" else [runtime_of(weights)]:
+    for runtime in config.runtimes if weights.suffix in CHECKPOINT_SUFFIXES else [runtime_of(weights)]:
         for precision in _PRECISIONS[runtime]:
-            if precision != "int8" or weights.suffix == ".pt":
+            if precision != "int8" or weights.suffix in CHECKPOINT_SUFFIXES:
                 settings = RuntimeSettings(
                     runtime=runtime,  # type: ignore[arg-type]
                     device=config.device,

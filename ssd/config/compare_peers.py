@@ -23,6 +23,7 @@ class ComparePeersConfig(Record, frozen=True):
     rounds: Count
     seconds: Annotated[float, Meta(gt=0)]
     threads: Size | None
+    device: str
     output_dir: Path | None
     data: DataSettings
     coco_root: Path | None

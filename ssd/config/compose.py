@@ -100,6 +100,8 @@ def read_settings(path: Path) -> Settings:
         raise SsdError(f"cannot read settings from {path}: {' '.join(str(error).split())}") from error
     if not isinstance(tree, dict):
         raise SsdError(f"{path} does not hold `key: value` settings")
+    if isinstance(tree.get("train"), dict):
+        tree["train"].pop("device_augment", None)  # in every run of version 0.1; it changed only the speed
     return tree
 
 

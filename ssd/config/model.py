@@ -3,7 +3,14 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from ssd.spec import Fraction, NmsSettings, Record, Side
+from ssd.spec import Count, Fraction, NmsSettings, Record, Side
+
+
+class NmsChoices(NmsSettings, frozen=True):
+    """Limits that are None follow the most crowded training image."""
+
+    candidates: Count | None  # type: ignore[assignment]
+    max_detections: Count | None  # type: ignore[assignment]
 
 
 class ModelSettings(Record, frozen=True):
@@ -11,11 +18,12 @@ class ModelSettings(Record, frozen=True):
 
     architecture: str
     options: dict[str, Any]
-    pretrained: bool
+    pretrained: bool | Literal["imagenet"]
     backbone_file: Path | None
     input_size: tuple[Side, Side] | None
     preprocess: tuple[dict[str, Any], ...]
-    nms: NmsSettings
+    nms: NmsChoices
+    input_scale: Annotated[float, Meta(ge=0.25, le=4)] = 1.0  # times the sides that are fitted to the data
 
 
 class LossSettings(Record, frozen=True):

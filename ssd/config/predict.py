@@ -21,12 +21,13 @@ class PredictOptions(Record, frozen=True):
 class PredictConfig(RuntimeSettings, frozen=True, kw_only=True):
     """Detect objects in an image, a folder, a glob or a video.
 
+    python scripts/predict.py source=photo.jpg
     python scripts/predict.py weights=export/model.xml source=photo.jpg
     python scripts/predict.py weights=checkpoints/best.pt source=clip.mp4 min_score=0.6
     python scripts/predict.py weights=export/model_int8.xml 'source=survey/**/*.jpg' tile=640 draw=false
     """
 
-    weights: Path
+    weights: Path | None
     source: Path
     output_dir: Path | None
     min_score: Fraction | None

@@ -15,6 +15,12 @@ NonNegative = Annotated[float, Meta(ge=0)]
 Natural = Annotated[int, Meta(ge=0)]
 Stage = Literal["train", "evaluate", "export", "benchmark", "report"]
 
+# These change how fast a run goes and what it logs, and not what it learns.
+SPEED_SETTINGS = tuple(
+    f"train.{key}"
+    for key in ("workers", "micro_batch_size", "checkpoint_minutes", "compile", "cuda_graphs", "tensorboard")
+)
+
 
 class LoopSettings(Record, frozen=True):
     epochs: Count | None
@@ -29,13 +35,15 @@ class LoopSettings(Record, frozen=True):
     background_images: bool
     crowd_boxes: bool
     ema: bool
-    norm: Literal["local", "sync", "frozen"]
+    norm: Literal["auto", "local", "sync", "frozen"]
     workers: Natural | None
     cache_mb: Natural
     checkpoint_minutes: Positive
     compile: bool
-    device_augment: bool
     tensorboard: bool
+    # The runs of version 0.1 store neither.
+    cuda_graphs: bool = True
+    images_per_class: Count = 800
 
 
 class OptimizerSettings(Record, frozen=True):
@@ -43,7 +51,7 @@ class OptimizerSettings(Record, frozen=True):
     lr: Positive
     lr_batch: Count
     lr_scaling: Literal["none", "sqrt", "linear"]
-    backbone_lr_factor: NonNegative
+    backbone_lr_factor: NonNegative | None
     momentum: Fraction
     weight_decay: NonNegative
     decay_norms_and_biases: bool
@@ -58,6 +66,11 @@ class ScheduleSettings(Record, frozen=True):
     milestones: tuple[Count, ...]
 
 
+class TeacherSettings(Record, frozen=True):
+    name: str | None
+    weight: NonNegative
+
+
 class Recipe(Record, frozen=True):
     """All that decides how a model is trained."""
 
@@ -68,6 +81,7 @@ class Recipe(Record, frozen=True):
     optimizer: OptimizerSettings
     schedule: ScheduleSettings
     loss: LossSettings
+    teacher: TeacherSettings
     augment: tuple[dict[str, Any], ...]
 
 

@@ -1,7 +1,7 @@
 """The `augment` list of a config, as an object."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from math import prod
 from typing import Any
 
@@ -11,9 +11,9 @@ import torch
 from torchvision.transforms import v2
 
 from ssd.data import transforms
+from ssd.data.mosaic import Mosaic
 from ssd.data.transforms.paired import PlannedTransform
-from ssd.data.transforms.plan import Plan, Size
-from ssd.data.transforms.render import render
+from ssd.data.transforms.plan import Plan, Rectangle, Size
 from ssd.errors import SsdError
 from ssd.preprocess.host import only_stretches
 from ssd.spec import ModelSpec
@@ -23,50 +23,60 @@ Sample = tuple[Image, np.ndarray, np.ndarray]  # at the input size; G x 4 corner
 
 
 class Augmentation:
-    """Our planned steps, then the stretch to the input size, then any steps of torchvision's."""
+    """Our planned steps, then any mosaic and the stretch to the input size, then any steps of torchvision's."""
 
     def __init__(self, steps: Sequence[Mapping[str, Any]], spec: ModelSpec) -> None:
         if not only_stretches(spec):
             raise SsdError("training needs a model.preprocess whose only change of geometry is one resize")
         built = [_build(step) for step in steps]
+        self.size: Size = spec.input_size[::-1]
         self.stretch = transforms.Resize(spec.input_size, spec.preprocess[0]["antialias"])
-        self.planned = [step for step in built if isinstance(step, PlannedTransform)] + [self.stretch]
+        self.planned = [step for step in built if isinstance(step, PlannedTransform)]
         self.extras = [step for step in built if isinstance(step, transforms.Torchvision)]
+        self.spares_handed = any(isinstance(step, transforms.SafeHorizontalFlip) for step in built)
+        self.mosaic = next((step for step in built if isinstance(step, Mosaic)), None)
 
     def largest_needed_size(self) -> Size:
         """An image of this size has enough detail for the closest crop."""
         zoom = prod(max(step.max_zoom, 1) for step in self.planned)
-        return round(self.stretch.size[1] * zoom), round(self.stretch.size[0] * zoom)
+        return round(self.size[0] * zoom), round(self.size[1] * zoom)
 
-    def plan(self, size: Size, boxes: np.ndarray, rng: np.random.Generator) -> Plan:
-        plan = Plan.start(size, boxes)
+    def tiles(self, share_done: float, rng: np.random.Generator) -> list[Rectangle]:
+        """The parts of one sample, each of which shows an image."""
+        tiles = self.mosaic.tiles(self.size, share_done, rng) if self.mosaic else []
+        return tiles or [(0, 0, *self.size)]
+
+    def plan(self, plan: Plan, rng: np.random.Generator, tile_size: Size) -> None:
         for step in self.planned:
             step.plan(plan, rng)
+        if self.mosaic and tile_size != self.size:
+            self.mosaic.crop(plan, np.divide(tile_size, self.size), rng)
+        replace(self.stretch, size=tile_size[::-1]).plan(plan, rng)
         # A sliver that a crop leaves can have no size at all in float32.
         plan.keep((plan.boxes[:, 2:] - plan.boxes[:, :2] > 0.01).all(axis=1))
-        return plan
 
-    def render(self, image: Image, plan: Plan, labels: np.ndarray, rng: np.random.Generator) -> Sample:
-        pixels = render(torch.from_numpy(image).permute(2, 0, 1), plan)
-        boxes, labels = plan.boxes, labels[plan.kept]
-        if self.extras:
-            target: Any = {"boxes": torch.from_numpy(boxes).float(), "labels": torch.from_numpy(labels)}
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(int(rng.integers(2**62)))
-                pixels, target = transforms.Compose([*self.extras, self.stretch])(pixels, target)
-            boxes, labels = target["boxes"].numpy(), target["labels"].numpy()
-            if pixels.dtype != torch.uint8:
-                raise SsdError("augment must leave images as uint8; model.preprocess scales and normalises")
-        return pixels.expand(3, -1, -1).permute(1, 2, 0).numpy(), boxes, labels
+    def finish(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        """Apply torchvision's steps."""
+        if not self.extras:
+            return sample
+        image, boxes, labels = sample
+        target: Any = {"boxes": torch.from_numpy(boxes).float(), "labels": torch.from_numpy(labels)}
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(rng.integers(2**62)))
+            steps = transforms.Compose([*self.extras, self.stretch])
+            pixels, target = steps(torch.from_numpy(image).permute(2, 0, 1), target)
+        if pixels.dtype != torch.uint8:
+            raise SsdError("augment must leave images as uint8; model.preprocess scales and normalises")
+        return pixels.expand(3, -1, -1).permute(1, 2, 0).numpy(), target["boxes"].numpy(), target["labels"].numpy()
 
 
-def _build(step: Mapping[str, Any]) -> PlannedTransform | transforms.Torchvision:
+def _build(step: Mapping[str, Any]) -> PlannedTransform | Mosaic | transforms.Torchvision:
     arguments = dict(step)
     name = str(arguments.pop("name", None))
-    ours: Any = getattr(transforms, name, None)
+    ours: Any = Mosaic if name == "Mosaic" else getattr(transforms, name, None)
     theirs = getattr(v2, name, None)
     try:
-        if isinstance(ours, type) and issubclass(ours, PlannedTransform):
+        if isinstance(ours, type) and issubclass(ours, PlannedTransform | Mosaic):
             if unknown := arguments.keys() - {field.name for field in fields(ours)}:  # type: ignore[arg-type]
                 raise TypeError(f"unknown argument {min(unknown)}")
             return msgspec.convert(arguments, ours)

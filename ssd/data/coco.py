@@ -50,7 +50,9 @@ def read_coco(annotation_file: Path, locate: Locate | None = None) -> Split:
     document = _decode(annotation_file)
     images = _distinct_images(document.images, annotation_file)
     names = [image.file_name or str(image.id) for image in images]
-    paths, problems = locate(names) if locate else ([f"{annotation_file.parent}/{name}" for name in names], [])
+    paths, problems = (
+        locate(names) if locate else ([f"{annotation_file.parent.as_posix()}/{name}" for name in names], [])
+    )
     sizes = [
         stated_size(image.width, image.height) or (size_on_disk(path) if locate else (0, 0))
         for image, path in zip(images, paths, strict=True)

@@ -18,7 +18,7 @@ def hold_out(pool: Split, fraction: float, seed: int) -> tuple[Split, Split]:
     """
     if len(pool) < 2:
         raise SsdError(f"the data has no validation split, and {len(pool)} image is too few to hold one out")
-    paths = [str(pool.path(index)) for index in range(len(pool))]
+    paths = [pool.path(index).as_posix() for index in range(len(pool))]
     seen: Counter[str] = Counter()
     draws = np.empty(len(pool))
     for index, stem in enumerate(fold(stem_of(path)) for path in paths):

@@ -3,6 +3,7 @@
 import itertools
 import operator
 import os
+import posixpath
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -104,18 +105,16 @@ class Tree:
 
 
 class ImageFinder:
-    """Finds the images under `home` by the names that annotations give them."""
+    """Finds the images under `home` by the names that annotations give them. Paths have forward slashes everywhere."""
 
     def __init__(self, tree: Tree, home: Path) -> None:
         self.home = home
         self._root = tree.root
-        self._prefix = f"{home}/"
-        self.paths = [
-            f"{folder}/{name}"
-            for folder, names in tree.walk(home)
-            for name in names
-            if name.lower().endswith(IMAGE_SUFFIXES)
-        ]
+        self._prefix = f"{home.as_posix()}/"
+        self.paths: list[str] = []
+        for folder, names in tree.walk(home):
+            prefix = f"{folder.as_posix()}/"
+            self.paths += [prefix + name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
         self._known = set(self.paths)
         self._by_stem: dict[str, list[str]] = defaultdict(list)
 
@@ -141,7 +140,8 @@ class ImageFinder:
             return [path]
         if "/" in name and name.lower().endswith(IMAGE_SUFFIXES):
             for base in (self.home, self._root):
-                if Path(path := os.path.normpath(base / name)).is_file():
+                path = posixpath.normpath((base / name).as_posix())
+                if Path(path).is_file():
                     return [path]
         if not self._by_stem:
             for path in self.paths:

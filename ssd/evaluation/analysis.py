@@ -45,7 +45,7 @@ def analyse(split: Split, found: DetectionTable, scores: Scores, settings: Evalu
     )
 
 
-def best_threshold(split: Split, detections: Sequence[Detections], max_detections: int) -> float | None:
+def best_threshold(split: Split, detections: Sequence[Detections], max_detections: int | None) -> float | None:
     """`analyse`'s threshold alone."""
     best, _ = _sweep(match(split, DetectionTable.stack(detections), max_detections))
     return best.threshold if best else None

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from ssd.structures import Detections, Split
 
 Engine = Literal["hotcoco", "pycocotools"]
 
+COCO_LIMIT = 100
 _GROUP_DETECTIONS = 250_000
 
 
@@ -39,16 +41,17 @@ def score(
     split: Split,
     detections: Sequence[Detections] | DetectionTable,
     engine: Engine = "hotcoco",
-    max_detections: int = 100,
+    max_detections: int | None = None,
 ) -> Scores:
     """Score one `Detections` per image, whose labels index `split.classes`.
 
-    `max_detections` is COCO's limit for each class in each image. AR100 is the recall at that limit.
+    `max_detections` is for each class in each image, as `detection_limit` says. AR100 is the recall at that limit.
     """
     if not isinstance(detections, DetectionTable):
         if len(detections) != len(split):
             raise ValueError(f"got detections for {len(detections)} images, and the split has {len(split)}")
         detections = DetectionTable.stack(detections)
+    max_detections = detection_limit(split, max_detections)
     # The engines never see the data set's own ids: 0, repeats and strings each break one of them.
     image_numbers = image_ranks(split) + 1
     build = {"hotcoco": _hotcoco, "pycocotools": _pycocotools}[engine]
@@ -66,6 +69,14 @@ def score(
         recall.append(evaluator.eval["recall"])
         del evaluator
     return _summarise(np.concatenate(precision, axis=2), np.concatenate(recall, axis=1), split.classes)
+
+
+def detection_limit(split: Split, given: int | None) -> int:
+    """By default COCO's 100, or where an image has more objects of a class, twice their number in whole hundreds."""
+    if given:
+        return given
+    most = split.most_objects(of_one_class=True)
+    return COCO_LIMIT if most <= COCO_LIMIT else math.ceil(2 * most / COCO_LIMIT) * COCO_LIMIT
 
 
 def image_ranks(split: Split) -> np.ndarray:

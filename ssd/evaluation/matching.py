@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from hotcoco.primitives import bbox_iou
 
-from ssd.evaluation.coco import image_ranks, scorable
+from ssd.evaluation.coco import detection_limit, image_ranks, scorable
 from ssd.evaluation.table import DetectionTable, to_xywh
 from ssd.structures import Split
 
@@ -37,11 +37,11 @@ class Matches:
     finder: np.ndarray  # int64 M: the detection that found the box at IoU 0.5, or -1
 
 
-def match(split: Split, found: DetectionTable, max_detections: int) -> Matches:
+def match(split: Split, found: DetectionTable, max_detections: int | None) -> Matches:
     split = scorable(split)
     found = found[np.lexsort((image_ranks(split)[found.images], -found.scores))]
     groups = found.images * len(split.classes) + found.labels
-    within_limit = _places(groups) < max_detections
+    within_limit = _places(groups) < detection_limit(split, max_detections)
     found, groups = found[within_limit], groups[within_limit]
 
     wanted = ~(split.crowd | split.difficult) & (split.areas >= 0)

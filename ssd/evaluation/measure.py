@@ -4,7 +4,7 @@ import numpy as np
 
 from ssd.config.evaluation import EvaluationSettings
 from ssd.evaluation.analysis import analyse
-from ssd.evaluation.coco import defined_mean, score
+from ssd.evaluation.coco import defined_mean, detection_limit, score
 from ssd.evaluation.metrics import ClassScore, Metrics, Source
 from ssd.evaluation.table import DetectionTable
 from ssd.structures import Split
@@ -24,7 +24,7 @@ def measure(split: Split, found: DetectionTable, source: Source, settings: Evalu
         images=len(split),
         synthetic=split.synthetic,
         engine=settings.engine,
-        max_detections=settings.max_detections,
+        max_detections=detection_limit(split, settings.max_detections),
         per_class={
             name: ClassScore(ap, defined_mean(scores.precision[0, :, label]), int(boxes[label]), int(detections[label]))
             for label, (name, ap) in enumerate(scores.per_class.items())

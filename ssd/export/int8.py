@@ -59,12 +59,13 @@ def write_accurate_int8(
 
     # Raw heads or a fixed shape cannot be scored, but the same network in the usual frame can.
     scorable = converted if is_scorable(detector.spec, settings) else Converted(detector, FileOptions())
-    float_file, trial = path.with_stem("float"), path.with_stem("trial")
+    float_file = path.with_stem("float")
     scorable.save(float_file)
     on_val, on_tuning = (_Yardstick(split, _ap(float_file, split)) for split in (val, tuning))
 
     report = Int8Report("unjudged", "", calibration_images=len(calibration), tuning_images=len(tuning))
     for layers, network in _candidates(quantize(converted, calibration), detector, tuning):
+        trial = path.with_stem(f"trial-{len(layers)}")  # Windows cannot write over a file that is still mapped
         scorable.save(trial, network)
         if on_val.doubt:
             report = replace(report, message=f"INT8's accuracy is unknown: {on_val.doubt}")

@@ -14,13 +14,13 @@ from torch import Tensor
 from ssd.data.images import load_image
 from ssd.errors import SsdError
 from ssd.export.program import silenced
-from ssd.export.to_openvino import FLOAT32, Converted
-from ssd.models.detector import Detector
+from ssd.export.to_openvino import Converted
+from ssd.models.detector import Detector, to_scores
 from ssd.prefetch import map_ahead
 from ssd.preprocess.graph import Preprocess
 from ssd.progress import progress
 from ssd.runtimes.machine import usable_cores
-from ssd.runtimes.openvino_core import core, signal_stack_kept
+from ssd.runtimes.openvino_core import FLOAT32, core, signal_stack_kept
 from ssd.structures import Split
 
 _MAX_COMPILERS = 4
@@ -67,7 +67,7 @@ def rank_quantizers(quantized: ov.Model, detector: Detector, images: Split) -> l
     pixels = torch.cat([_pixels(preprocess, images, index) for index in range(len(images))])
     with torch.inference_mode():
         logits, deltas = detector(pixels)
-    scores = _scores(logits, detector)
+    scores = to_scores(logits, detector.background)
     to_box_fractions = torch.tensor(detector.box_weights).repeat_interleave(2)
 
     def harm(network: ov.Model) -> float:
@@ -75,7 +75,8 @@ def rank_quantizers(quantized: ov.Model, detector: Detector, images: Split) -> l
         outputs = core().compile_model(network, "CPU", FLOAT32)(pixels.numpy()).to_tuple()
         new_logits, new_deltas = map(torch.from_numpy, outputs)
         moves = ((new_deltas - deltas) / to_box_fractions).square().sum(2)
-        return float((_scores(new_logits, detector) - scores).square().sum() + (moves * scores.amax(2)).sum())
+        changes = to_scores(new_logits, detector.background) - scores
+        return float(changes.square().sum() + (moves * scores.amax(2)).sum())
 
     names = list(_groups(quantized))
     networks = (without(quantized, set(names) - {name}) for name in names)
@@ -117,7 +118,3 @@ def _groups(model: ov.Model) -> dict[str, list[ov.Node]]:
 
 def _pixels(preprocess: Preprocess, split: Split, index: int) -> Tensor:
     return preprocess(torch.tensor(load_image(split, index))[None]).contiguous()
-
-
-def _scores(logits: Tensor, detector: Detector) -> Tensor:
-    return logits.softmax(2)[..., 1:] if detector.background else logits.sigmoid()

@@ -14,6 +14,9 @@ class Comparison(Record, frozen=True):
     raw_error: float | None  # of logits and of deltas: RMS difference over RMS value
     detections: int  # on both sides together, without those whose score is a tie
     unmatched: int  # of these, how many have no twin on the other side
+    # With PyTorch running the network too: the confident detections of both sides, and those that the other lacks.
+    confident: int = 0
+    lost: int = 0
 
 
 class Operation(Record, frozen=True):

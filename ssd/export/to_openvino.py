@@ -12,12 +12,13 @@ from openvino import opset13
 from torch import Tensor
 
 from ssd.config.export import FileOptions
+from ssd.errors import SsdError
 from ssd.export.program import STAGES, Deployed, capture, metadata, output_names, silenced
 from ssd.export.to_onnx import suppress_natively, translate
 from ssd.models.detector import Detector
-from ssd.runtimes.openvino_core import core
+from ssd.runtimes.openvino_core import FLOAT32, core
 
-FLOAT32 = {"INFERENCE_PRECISION_HINT": ov.Type.f32, "ENABLE_CPU_PINNING": False}  # for compiling on the CPU
+_LAST_RELEASE_YEAR = 2026  # later ones drop the only mark by which Python can keep a node in float32
 
 
 class _Frame(Deployed):
@@ -32,6 +33,8 @@ class Converted:
     """A detector's two parts, which can be saved with a changed network."""
 
     def __init__(self, detector: Detector, options: FileOptions) -> None:
+        if int(ov.__version__.partition(".")[0]) > _LAST_RELEASE_YEAR:
+            raise SsdError("this OpenVINO can run exports but not write them: pip install 'openvino<2027'")
         self.spec, self.options = detector.spec, options
         module = _Frame(detector, options, suppress_natively)
         pixels = torch.zeros(2, 3, *self.spec.input_size)

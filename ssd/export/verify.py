@@ -2,6 +2,7 @@
 
 Each stage of the file is held to PyTorch's result on the file's own previous stage. So one grey level in the
 resize, or INT8's noise, does not loosen the later checks, and a model that detects nothing is still tested.
+INT8 may move logits far where nothing is detected, so its network is judged by what it finds.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,21 +13,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ssd.boxes import iou
 from ssd.config.export import FileOptions
 from ssd.export.convert import backend
 from ssd.export.program import as_input
 from ssd.export.results import Comparison
+from ssd.models.detector import to_scores
 from ssd.models.inference import InferenceModel
+from ssd.models.postprocess import Outputs
 from ssd.runtimes.base import Runtime
 from ssd.spec import ModelSpec
 from ssd.structures import Image
 
 MAX_RAW_ERROR = {"fp32": 1e-4, "fp16": 2e-2, "int8": 0.5}  # by the type of the weights
+MAX_LOST = 0.25  # of confident detections, by INT8
 MAX_UNMATCHED = 0.02  # rounding can tip a box over a threshold
 BOX_TOLERANCE = 0.05  # pixels
 SCORE_TOLERANCE = 1e-4
 _TIE = 2e-6  # runtimes order scores this close, relatively, as they please
 _MAX_SIDE = 2048
+_CONFIDENT, _FAINT, _SAME_IOU = 0.3, 0.1, 0.5
+_MIN_CONFIDENT = 4  # with fewer, INT8 is held to its raw outputs instead
 
 
 @torch.inference_mode()
@@ -36,6 +43,7 @@ def compare(
     stages = backend(path).open_stages(path)
     grey_level = _grey_level(reference)
     errors: list[Tensor] = []
+    kept: list[bool] = []
     shapes, greys, detections, unmatched = [], [], 0, 0
     for batch in _batches(images, reference.spec, options):
         outputs = [torch.tensor(output) for output in runtime.infer(as_input(batch, options)).values()]
@@ -43,15 +51,18 @@ def compare(
         expected_pixels, mapping = reference.preprocess.with_mapping(torch.from_numpy(batch))
         shapes.append(batch.shape[:3])
         greys.append((pixels - expected_pixels).abs().max() / grey_level)
-        errors += map(_relative_error, outputs if options.raw else (logits, deltas), reference.detector(pixels))
+        raw, expected_raw = outputs if options.raw else (logits, deltas), reference.detector(pixels)
+        errors += map(_relative_error, raw, expected_raw)
+        by_file, by_torch = reference.postprocess(*raw), reference.postprocess(*expected_raw)
+        kept += _found_again(by_file, by_torch) + _found_again(by_torch, by_file)
         if not options.raw:
             expected = reference.postprocess(logits, deltas, mapping)
             for row, image_logits in enumerate(logits):
                 ours, theirs = ([part[row, : side[3][row]] for part in side[:3]] for side in (outputs, expected))
-                scores = image_logits.softmax(-1)[:, 1:] if reference.detector.background else image_logits.sigmoid()
+                scores = to_scores(image_logits, reference.postprocess.background)
                 for twins in (_twins(ours, theirs, scores), _twins(theirs, ours, scores)):
                     detections, unmatched = detections + len(twins), unmatched + int((~twins).sum())
-    return Comparison(shapes, _worst(greys), _worst(errors), detections, unmatched)
+    return Comparison(shapes, _worst(greys), _worst(errors), detections, unmatched, len(kept), kept.count(False))
 
 
 def mismatches(comparison: Comparison, spec: ModelSpec, weights: str) -> list[str]:
@@ -61,7 +72,12 @@ def mismatches(comparison: Comparison, spec: ModelSpec, weights: str) -> list[st
     problems = []
     if comparison.grey_levels > allowed_grey_levels(spec) + 0.01:
         problems.append(f"its preprocessing is {comparison.grey_levels:.1f} grey levels off")
-    if comparison.raw_error > MAX_RAW_ERROR[weights]:
+    if weights == "int8" and comparison.confident >= _MIN_CONFIDENT:
+        if comparison.lost > MAX_LOST * comparison.confident:
+            problems.append(
+                f"it differs from PyTorch on {comparison.lost} of {comparison.confident} confident detections"
+            )
+    elif comparison.raw_error > MAX_RAW_ERROR[weights]:
         problems.append(f"its raw outputs are off by {comparison.raw_error:.2g} of their size")
     if comparison.unmatched > MAX_UNMATCHED * comparison.detections:
         problems.append(f"{comparison.unmatched} of {comparison.detections} detections do not match")
@@ -103,6 +119,17 @@ def _batches(images: Sequence[Image], spec: ModelSpec, options: FileOptions) -> 
 
 def _relative_error(actual: Tensor, expected: Tensor) -> Tensor:
     return (actual - expected).double().norm() / expected.double().norm().clamp(min=1e-30)
+
+
+def _found_again(found: Outputs, others: Outputs) -> list[bool]:
+    """For each confident detection of a batch, whether `others` has that object, however faintly."""
+    (boxes, scores, labels, _), (other_boxes, other_scores, other_labels, _) = found, others
+    alike = (
+        (iou(boxes[:, :, None], other_boxes[:, None]) >= _SAME_IOU)
+        & (labels[:, :, None] == other_labels[:, None])
+        & (other_scores[:, None] >= _FAINT)
+    )
+    return alike.any(dim=2)[scores >= _CONFIDENT].tolist()
 
 
 def _twins(found: Sequence[Tensor], others: Sequence[Tensor], all_scores: Tensor) -> Tensor:

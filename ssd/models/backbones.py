@@ -2,11 +2,12 @@
 
 import logging
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm
+import torch
 from huggingface_hub import try_to_load_from_cache
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
@@ -59,6 +60,26 @@ def _cached_weights(name: str) -> str | None:
     return cached if isinstance(cached, str) else None
 
 
+class BackboneLayout(NamedTuple):
+    maps: Any  # timm's FeatureInfo
+    strides: list[int]
+    mean: list[float]  # the normalisation that its weights expect
+    std: list[float]
+    fixed_input_size: bool
+
+
+@cache
+def describe_backbone(name: str) -> BackboneLayout:
+    try:
+        with torch.random.fork_rng(devices=[]):  # or a seed would give other weights once this is cached
+            model: Any = timm_model(name, None, features_only=True)
+    except (RuntimeError, AssertionError) as error:
+        raise SsdError(f"the backbone {name} gives no feature maps: {error}") from error
+    maps, trained = model.feature_info, model.pretrained_cfg
+    fixed = bool(trained.get("fixed_input_size"))
+    return BackboneLayout(maps, maps.reduction(), list(trained["mean"]), list(trained["std"]), fixed)
+
+
 class TimmBackbone(nn.Module):
     """The feature maps of any timm model from stride `first_stride` to `last_stride`, as NCHW.
 
@@ -76,23 +97,20 @@ class TimmBackbone(nn.Module):
     ) -> None:
         super().__init__()
         arguments: dict[str, Any] = {"features_only": True}
-        try:
-            layout: Any = timm_model(name, None, **arguments)
-        except (RuntimeError, AssertionError) as error:
-            raise SsdError(f"the backbone {name} gives no feature maps: {error}") from error
-        if layout.pretrained_cfg.get("fixed_input_size"):
+        layout = describe_backbone(name)
+        if layout.fixed_input_size:
             arguments["img_size"] = input_size
-        last_at_stride = {stride: index for index, stride in enumerate(layout.feature_info.reduction())}
+        last_at_stride = {stride: index for index, stride in enumerate(layout.strides)}
         self.strides = [stride for stride in last_at_stride if stride in strides]
         if not self.strides:
             raise SsdError(
                 f"{name} has maps at strides {list(last_at_stride)}, none from {strides.start} to {strides[-1]}"
             )
-        indices = [layout.feature_info.out_indices[last_at_stride[stride]] for stride in self.strides]
+        indices = [layout.maps.out_indices[last_at_stride[stride]] for stride in self.strides]
         self.body = timm_model(name, pretrained, out_indices=indices, **arguments)
-        if stages := layout.feature_info.info[indices[-1]].get("stage"):  # MobileNets would run their later ones too
+        if stages := layout.maps.info[indices[-1]].get("stage"):  # MobileNets would run their later ones too
             self.body.blocks = self.body.blocks[:stages]  # type: ignore[index]
-        self.channels: list[int] = [layout.feature_info.channels(index) for index in indices]
+        self.channels: list[int] = [layout.maps.channels(index) for index in indices]
         self.maps_are_nhwc = str(getattr(self.body, "output_fmt", "")).endswith("NHWC")
         self._freeze(input_size, frozen_stride)
 

@@ -37,13 +37,19 @@ class Detector(nn.Module):
         self.box_weights = box_weights
         self.background = background  # True: softmax, with column 0 for background. False: sigmoid.
         features = probe(nn.Sequential(backbone, neck), spec.input_size)
-        levels = place_anchors([(feature.shape[2], feature.shape[3]) for feature in features])
+        self.grids = [(feature.shape[2], feature.shape[3]) for feature in features]
+        levels = place_anchors(self.grids)
         self.level_sizes = [len(level) for level in levels]
         self.register_buffer("anchors", torch.cat(list(levels)), persistent=False)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """N x 3 x H x W to logits N x A x C and deltas N x A x 4."""
         return self.head(self.neck(self.backbone(images)))
+
+
+def to_scores(logits: Tensor, background: bool) -> Tensor:
+    """A score for each class, along the last axis."""
+    return logits.softmax(-1)[..., 1:] if background else logits.sigmoid()
 
 
 @torch.no_grad()

@@ -12,7 +12,7 @@ from ssd.models.heads import MultiboxHead
 
 # Tensors whose first dimension is shape * fields + field, where the last fields are the classes.
 _CLASS_TENSOR = re.compile(
-    r"head\.(predictors\.\d+|classification_head\.(cls_logits|module_list\.\d+\.1))\.(weight|bias)"
+    r"head\.(logits|predictors\.\d+|classification_head\.(cls_logits|module_list\.\d+\.1))\.(weight|bias)"
 )
 _NAMES_SHOWN = 8
 

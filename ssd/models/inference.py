@@ -17,7 +17,7 @@ class InferenceModel(nn.Module):
         super().__init__()
         self.spec = detector.spec
         self.preprocess = Preprocess(detector.spec)
-        self.detector = detector
+        self.detector: nn.Module = detector
         self.postprocess = Postprocess(detector)
 
     def forward(self, image: Tensor) -> Outputs:

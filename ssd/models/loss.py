@@ -1,16 +1,20 @@
-"""The training loss of every model: multibox with hard negatives under softmax, focal under sigmoid."""
+"""The training loss of every model.
+
+Under softmax, classes have the multibox loss with hard negatives. Under sigmoid they have the focal loss, or plain
+cross-entropy with aligned matching, whose scores then estimate a box's overlap.
+"""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import smooth_l1_loss
+from torch.nn.functional import smooth_l1_loss, softplus
 from torchvision.ops import sigmoid_focal_loss
 
 from ssd.boxes import decode, encode, generalized_iou
 from ssd.config.model import LossSettings
-from ssd.models.detector import Detector
-from ssd.models.matching import BACKGROUND, IGNORED, Targets, match_aligned, match_by_overlap
+from ssd.models.detector import Detector, to_scores
+from ssd.models.matching import BACKGROUND, IGNORED, Neighbourhoods, Targets, match_aligned, match_by_overlap
 
 
 class Loss(NamedTuple):
@@ -32,18 +36,28 @@ class DetectionLoss(nn.Module):
         self.settings = settings
         self.box_weights, self.background = detector.box_weights, detector.background
         self.register_buffer("anchors", detector.anchors)
+        self.neighbourhoods = Neighbourhoods(detector)
 
     def forward(self, logits: Tensor, deltas: Tensor, targets: Targets) -> Loss:
-        deltas = deltas.float()
-        logits = logits.log_softmax(dim=2, dtype=torch.float32) if self.background else logits.float()
         matched, aim = self.match(logits, deltas, targets)
-        positive, objects = matched >= 0, matched.clamp(min=0)
+        objects = matched.clamp(min=0)
         labels = targets.labels.gather(1, objects).clamp(min=0)
         truth = targets.boxes.gather(1, objects[..., None].expand(-1, -1, 4))
         # Negatives get a harmless stand-in: a NaN would survive being multiplied by zero.
-        truth = truth.where(positive[..., None], self.anchors)
+        truth = truth.where((matched >= 0)[..., None], self.anchors)
+        return self.once_matched(logits, deltas, matched, aim, labels, truth)
 
-        class_loss = (self._multibox if self.background else _focal)(logits, matched, labels, aim)
+    def once_matched(
+        self, logits: Tensor, deltas: Tensor, matched: Tensor, aim: Tensor, labels: Tensor, truth: Tensor
+    ) -> Loss:
+        """No shape here depends on the number of objects, so it is compiled once."""
+        deltas = deltas.float()
+        if self.background:
+            class_loss = self._multibox(logits.log_softmax(dim=2, dtype=torch.float32), matched, labels, aim)
+        elif self.settings.matching == "aligned":
+            class_loss = _cross_entropy(logits.float(), labels, aim)
+        else:
+            class_loss = _focal(logits.float(), matched, labels, aim)
         box_loss = self.settings.box_weight * (self._box_errors(deltas, truth) * aim).sum(dim=1)
         positives = aim.sum(dim=1)
         if self.settings.normalize == "batch":
@@ -53,11 +67,12 @@ class DetectionLoss(nn.Module):
 
     @torch.no_grad()
     def match(self, logits: Tensor, deltas: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
-        """N x A objects, and the N x A scores to aim for. Under softmax, `logits` are log probabilities."""
+        """N x A objects, and the N x A scores to aim for."""
         rule = self.settings
         if rule.matching == "aligned":
-            scores = logits[..., 1:].exp() if self.background else logits.sigmoid()
-            return match_aligned(targets, self.anchors, decode(deltas, self.anchors, self.box_weights), scores)
+            scores = to_scores(logits.float(), self.background)
+            boxes = decode(deltas.float(), self.anchors, self.box_weights)
+            return match_aligned(targets, self.neighbourhoods(targets), self.anchors, boxes, scores)
         matched = match_by_overlap(targets, self.anchors, rule.positive_iou, rule.negative_iou, rule.matching == "ties")
         return matched, (matched >= 0).float()
 
@@ -80,6 +95,12 @@ class DetectionLoss(nn.Module):
         return smooth_l1_loss(deltas, encode(truth, self.anchors, self.box_weights), reduction="none", beta=beta).sum(
             dim=2
         )
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor, aim: Tensor) -> Tensor:
+    """Per image: binary cross-entropy, as softplus(x) - aim * x, which needs no N x A x classes table of aims."""
+    own = logits.gather(2, labels[..., None]).squeeze(2)
+    return softplus(logits).sum(dim=(1, 2)) - (aim * own).sum(dim=1)
 
 
 def _focal(logits: Tensor, matched: Tensor, labels: Tensor, aim: Tensor) -> Tensor:

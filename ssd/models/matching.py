@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ssd.boxes import iou
+from ssd.boxes import centres_and_sizes, iou
+from ssd.models.detector import Detector
 
 BACKGROUND, IGNORED = -1, -2
 _MAX_PAIRS = 1 << 25  # overlaps held at once, so that a crowded image cannot exhaust memory
-_CANDIDATES, _CHOSEN = 24, 8  # default boxes per object, in aligned matching
+_WINDOW = 5  # cells each way around an object, on each level, in aligned matching
+_CHOSEN = 10  # default boxes per object, in aligned matching
 
 
 class Targets(NamedTuple):
@@ -46,25 +48,72 @@ def match_by_overlap(targets: Targets, anchors: Tensor, positive: float, negativ
     return torch.where(forced >= 0, best_object if ties else forced, matched)
 
 
-def match_aligned(targets: Targets, anchors: Tensor, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-    """Give each object those of its nearest default boxes whose predictions are already the best.
+class Candidates(NamedTuple):
+    """The K default boxes that may answer for each object."""
+
+    indices: Tensor  # N x G x K
+    eligible: Tensor  # N x G x K; false in padding
+
+
+class Neighbourhoods(nn.Module):
+    """Finds the default boxes around each object's centre from the grids, so the cost does not grow with the input."""
+
+    anchors: Tensor
+    scales: Tensor  # levels x 2, cells per pixel in (x, y)
+    last_corners: Tensor  # levels x 2, the last (column, row) at which a window fits
+    steps: Tensor  # levels x 2, from a default box's index to its neighbour's in (x, y)
+    levels: Tensor  # K, of each candidate
+    offsets: Tensor  # K, each candidate's index when its window is at the grid's first corner
+
+    def __init__(self, detector: Detector) -> None:
+        super().__init__()
+        grids = torch.tensor(detector.grids).flip(1)  # (columns, rows)
+        windows = grids.clamp(max=_WINDOW)
+        by_level = torch.arange(len(detector.anchors)).split(detector.level_sizes)
+        tables = [each.view(*grid, -1) for each, grid in zip(by_level, detector.grids, strict=True)]
+        offsets = [table[:_WINDOW, :_WINDOW].flatten() for table in tables]
+        buffers = {
+            "anchors": detector.anchors,
+            "scales": grids / torch.tensor(detector.spec.input_size[::-1]),
+            "last_corners": grids - windows,
+            "steps": torch.tensor([(table.shape[2], table[0].numel()) for table in tables]),
+            "levels": torch.cat([torch.full_like(each, level) for level, each in enumerate(offsets)]),
+            "offsets": torch.cat(offsets),
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, values.to(detector.anchors.device))
+
+    def forward(self, targets: Targets) -> Candidates:
+        """A candidate is eligible if it is centred on its object, which counts as at least two fine cells wide."""
+        centres, sizes = centres_and_sizes(targets.boxes[:, :, None])  # N x G x 1 x 2
+        corners = ((centres * self.scales).long() - _WINDOW // 2).clamp(min=0).minimum(self.last_corners)
+        indices = (corners * self.steps).sum(dim=3)[..., self.levels] + self.offsets
+        distances = (centres_and_sizes(self.anchors)[0][indices] - centres).abs()
+        inside = (distances <= torch.maximum(sizes / 2, 1 / self.scales[0])).all(dim=3)
+        return Candidates(indices, inside & (targets.labels >= 0)[..., None])
+
+
+def match_aligned(
+    targets: Targets, candidates: Candidates, anchors: Tensor, boxes: Tensor, scores: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Give each object those of its candidates whose predictions are already the best.
 
     `boxes` is N x A x 4 and `scores` N x A x classes. Returns N x A objects (or BACKGROUND) and N x A scores to
     aim for, which follow each box's overlap so that NMS keeps the best-placed one. The metric is the
     task alignment of TOOD (Feng et al., 2021).
     """
-    count = min(_CANDIDATES, len(anchors))
-    nearest = [overlaps.topk(count, dim=2, sorted=False) for _, overlaps in _overlaps(targets, anchors)]
-    prior, candidates = (torch.cat(parts, 1) for parts in zip(*nearest, strict=True))  # N x G x count
+    indices, truth = candidates.indices, targets.boxes[:, :, None]
     images = torch.arange(len(boxes), device=boxes.device)[:, None, None]
-    overlap = torch.maximum(iou(boxes[images, candidates], targets.boxes[:, :, None]), 0.1 * prior)
-    alignment = overlap**6 * scores[images, candidates, targets.labels.clamp(min=0)[..., None]].sqrt()
-    alignment, order = alignment.topk(min(_CHOSEN, count), dim=2)
-    chosen, overlap, prior = (values.gather(2, order) for values in (candidates, overlap, prior))
+    # The default box's own overlap keeps an object in play while every prediction misses it.
+    overlap = torch.maximum(iou(boxes[images, indices], truth), 0.1 * iou(anchors[indices], truth))
+    overlap = overlap.where(candidates.eligible, 0)
+    alignment = overlap**6 * scores[images, indices, targets.labels.clamp(min=0)[..., None]].sqrt()
+    alignment, order = alignment.topk(min(_CHOSEN, indices.shape[2]), dim=2)
+    chosen, overlap = indices.gather(2, order), overlap.gather(2, order)
     aim = alignment / alignment[..., :1].clamp(min=1e-30) * overlap.amax(dim=2, keepdim=True)
 
     # A default box that several objects chose goes to the one that its prediction overlaps most.
-    chosen, claim = chosen.flatten(1), overlap.where(prior > 0, -1).flatten(1)
+    chosen, claim = chosen.flatten(1), overlap.where(overlap > 0, -1).flatten(1)
     strongest = boxes.new_zeros(boxes.shape[:2]).scatter_reduce_(1, chosen, claim, "amax")
     slots = torch.arange(chosen.shape[1], device=boxes.device).where(claim == strongest.gather(1, chosen), -1)
     slot = torch.full_like(strongest, -1, dtype=torch.int64).scatter_reduce_(1, chosen, slots, "amax")

@@ -29,6 +29,8 @@ _BOXES_PER_CALL = {"cpu": 256, "cuda": 16384}
 
 def suppress(boxes: Tensor, scores: Tensor, labels: Tensor, classes: int, settings: NmsSettings) -> Tensor:
     """Class-wise NMS in each of R rows of K candidates: `scores`, with zero for those that do not survive."""
+    if scores.is_mps:  # which has no float64
+        return suppress(boxes.cpu(), scores.cpu(), labels.cpu(), classes, settings).to(scores.device)
     rows = max(_BOXES_PER_CALL.get(scores.device.type, 0) // scores.shape[1], 1)
     parts = zip(boxes.split(rows), scores.split(rows), labels.split(rows), strict=True)
     return torch.cat([suppress_at_once(*part, classes, settings) for part in parts])

@@ -29,43 +29,47 @@ from ssd.runtimes.torch_runtime import TorchRuntime
 from ssd.structures import Image
 from ssd.training.loop import Trainer
 
-_CHECK_STEPS, _LOSS_TOLERANCE, _MIN_AGREEMENT = 3, 0.03, 0.8  # the tolerances allow for half precision
+_CHECK_STEPS, _LOSS_TOLERANCE, _MIN_AGREEMENT = 4, 0.03, 0.8  # the tolerances allow for half precision
+_CHECK_BATCH_SIZE = 8
+_WARM_UP_STEPS = {"cuda": 4, "cpu": 0}  # until the graph is captured
+_LEARNING_STEPS = {"cuda": 100, "cpu": 1}  # until it detects something: the work of NMS depends on the scores
 _VARIANTS = {
     "ours": (),
     "ours, compiled": ("train.compile=true",),
-    "ours, compiled, augmenting on the device": ("train.compile=true", "train.device_augment=true"),
 }
 
 
-def ssd300(context: Context, device_name: str = "cuda") -> Iterator[Contest]:
-    device = pick_device(device_name)
+def ssd300(context: Context) -> Iterator[Contest]:
+    device = pick_device(context.device)
     precision, batch_size = pick_precision("auto", device), stock.BATCH_SIZES[device.type]
-    write_scenes(context.scratch / "scenes", {"train": 8 * batch_size, "val": 1}, size=(640, 480))
+    write_scenes(context.scratch / "scenes", {"train": 4 * batch_size, "val": 1}, size=(640, 480))
     split = open_dataset(replace(context.data, root=context.scratch / "scenes", layout="auto")).split("train")
     split = stock.annotated(align(split, [*split.classes, *map(str, range(80 - len(split.classes)))]))  # as COCO
     images = [load_image(split, index) for index in range(batch_size)]
-    settings = partial(
-        reference_config, "mlperf_ssd300", "ssd", f"train.batch_size={batch_size}", "train.micro_batch_size=null"
-    )
 
-    expected = _mean_loss(new_trainer(settings("device=cpu", "precision=fp32"), split, context.scratch))
-    facts: dict[str, Any] = {"loss on the CPU": expected}
-    trainers = {}
-    for label, words in _VARIANTS.items() if device.type == "cuda" else [("ours", ())]:
-        trainers[label] = new_trainer(settings(f"device={device}", *words), split, context.scratch)
-        facts[f"loss, {label}"] = loss = _mean_loss(trainers[label])
-        if not math.isclose(loss, expected, rel_tol=_LOSS_TOLERANCE):
-            raise SsdError(f"{label}: the loss is {loss:.4f} on {device}, and {expected:.4f} on the CPU")
+    def trainer(size: int, *words: str) -> Trainer:
+        batches = f"train.batch_size={size}", "train.micro_batch_size=null"
+        return new_trainer(reference_config("mlperf_ssd300", "ssd", *batches, *words), split, context.scratch)
+
+    expected = _mean_loss(trainer(_CHECK_BATCH_SIZE, "device=cpu", "precision=fp32"))
+    loss = _mean_loss(trainer(_CHECK_BATCH_SIZE, f"device={device}"))
+    if not math.isclose(loss, expected, rel_tol=_LOSS_TOLERANCE):
+        raise SsdError(f"the loss is {loss:.4f} on {device}, and {expected:.4f} on the CPU")
+    facts: dict[str, Any] = {"loss on the CPU": expected, "loss on the device": loss}
+    variants = _VARIANTS if device.type == "cuda" else {"ours": ()}
+    trainers = {label: trainer(batch_size, f"device={device}", *words) for label, words in variants.items()}
     timed = partial(rate, images=batch_size, context=context)
     theirs = stock_steps("mlperf_ssd300", "ssd", split, context.threads - 1, precision, str(device))
-    ours = {label: timed(trainer.steps()) for label, trainer in trainers.items()}
+    steps = {label: each.steps() for label, each in trainers.items()}
+    for running in steps.values():
+        _advance(running, _WARM_UP_STEPS[device.type])
+    ours = {label: timed(running) for label, running in steps.items()}
     yield Contest(
         f"Training SSD300-ResNet34 on {device}", "images/s", ours, {"stock, AMP": timed(theirs)}, 2, facts=facts
     )
 
     learner = trainers["ours"].learner
-    for _ in itertools.islice(trainers["ours"].steps(), 150 if device.type == "cuda" else 1):
-        pass  # until it detects something: the work of NMS depends on the scores
+    _advance(steps["ours"], _LEARNING_STEPS[device.type])
     learner.publish()
     runtime = TorchRuntime(learner.detector, device, precision, batch_size, cuda_graphs=True)
     reference = TorchRuntime(learner.detector, "cpu").detect(images[:8])
@@ -80,6 +84,11 @@ def ssd300(context: Context, device_name: str = "cuda") -> Iterator[Contest]:
         target=2,
         facts={"agreement with the CPU": share, "detections compared": sum(map(len, reference))},
     )
+
+
+def _advance(steps: Iterator[None], count: int) -> None:
+    for _ in itertools.islice(steps, count):
+        pass
 
 
 def _mean_loss(trainer: Trainer) -> float:

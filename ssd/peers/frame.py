@@ -34,6 +34,7 @@ class Context:
     threads: int
     scratch: Path  # deleted when the work is over
     folder: Path  # the results' folder, for what is worth keeping
+    device: str = "cuda"
 
     def dataset(self, root: str | None = None) -> Dataset:
         """The data set of `data.root`, or of the path setting with this name."""

@@ -21,7 +21,7 @@ from ssd.structures import Detections, Split
 from ssd.training.events import Evaluation
 from ssd.training.start import initial_detector
 
-BATCH_SIZES = {"cpu": 8, "cuda": 64}
+BATCH_SIZES = {"cpu": 8, "cuda": 128}
 _EPOCHS, _PEAK_LR = 20, 2e-3  # with AdamW and one cycle, which learns far sooner than the published SGD recipe
 
 Example = tuple[Tensor, dict[str, Tensor]]

@@ -4,24 +4,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ssd.config.compose import Settings, compose, flatten
+from ssd.config.train import SPEED_SETTINGS
 from ssd.files import plain
 from ssd.published.results import REFERENCES, SSD
 from ssd.structures import Split
 
 # What decides the result. The device, the precision, the seed and the later stages do not count.
-_RECIPE = ("weights", "model.", "train.", "optimizer.", "schedule.", "loss.", "augment", "evaluation.max_detections")
-_SPEED_ONLY = {
-    f"train.{key}"
-    for key in (
-        "micro_batch_size",
-        "workers",
-        "cache_mb",
-        "checkpoint_minutes",
-        "compile",
-        "device_augment",
-        "tensorboard",
-    )
-}
+_RECIPE = (
+    "weights",
+    "model.",
+    "train.",
+    "optimizer.",
+    "schedule.",
+    "loss.",
+    "teacher.",
+    "augment",
+    "evaluation.max_detections",
+)
+_FREE = {*SPEED_SETTINGS, "train.cache_mb"}
 
 
 def departures(settings: Mapping[str, Any], splits: Sequence[Split]) -> list[str]:
@@ -31,7 +31,7 @@ def departures(settings: Mapping[str, Any], splits: Sequence[Split]) -> list[str
     if reference is None or reference.training is None:
         return [f"model={architecture} has no published training result"]
     ours, theirs = flatten(settings), flatten(plain(compose("train", [f"+experiment={architecture}"])))
-    free = _SPEED_ONLY | set(reference.benchmark.tunable if reference.benchmark else ())
+    free = _FREE | set(reference.benchmark.tunable if reference.benchmark else ())
     if reference.benchmark is SSD:
         free = (free | _legal_for_ssd(ours, theirs)) - ({"schedule.warmup"} if not ours["schedule.warmup"] else set())
     changed = [key for key in ours | theirs if key.startswith(_RECIPE) and ours.get(key) != theirs.get(key)]

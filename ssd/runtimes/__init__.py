@@ -16,10 +16,12 @@ if TYPE_CHECKING:
 # Suffix -> the runtime's name, and the module whose `load(path, settings, throughput)` opens such a file.
 FILE_TYPES = {
     ".pt": ("torch", "ssd.runtimes.torch_runtime"),
+    ".safetensors": ("torch", "ssd.runtimes.torch_runtime"),
     ".pt2": ("torch", "ssd.runtimes.torch_program"),
     ".xml": ("openvino", "ssd.runtimes.openvino_runtime"),
     ".onnx": ("onnxruntime", "ssd.runtimes.onnx_runtime"),
 }
+CHECKPOINT_SUFFIXES = (".pt", ".safetensors")
 
 
 def runtime_of(path: Path) -> str:

@@ -40,6 +40,8 @@ class OnnxRuntime(Runtime):
             self.threads = cores
         else:
             self.streams = self.workers = settings.streams or (2 if throughput else 1)
+        if provider in (f"CUDA{_SUFFIX}", f"Tensorrt{_SUFFIX}"):
+            ort.preload_dlls()  # CUDA and cuDNN from pip are not on the loader's path
         try:
             self._session = ort.InferenceSession(path, options, [(provider, provider_options)], enable_fallback=0)
         except Exception as error:  # its errors share no base class

@@ -13,6 +13,8 @@ from functools import cache
 
 import openvino as ov
 
+FLOAT32 = {"INFERENCE_PRECISION_HINT": ov.Type.f32, "ENABLE_CPU_PINNING": False}  # for compiling on the CPU
+
 
 @cache
 def core() -> ov.Core:

@@ -1,21 +1,26 @@
 """OpenVINO exports, on any device that OpenVINO finds."""
 
+import logging
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 import openvino as ov
+from msgspec.structs import replace
 
 from ssd.config.runtime import RuntimeSettings
 from ssd.errors import SsdError
 from ssd.runtimes.base import Runtime, Sample
 from ssd.runtimes.openvino_core import core
+from ssd.runtimes.openvino_split import Request, around, network_of
 from ssd.runtimes.signature import IO_KEY, SPEC_KEY, Port, read_signature
 from ssd.tensors import element_type
+
+log = logging.getLogger(__name__)
 
 Shape = tuple[int, ...] | None  # None is the shape in the file
 _PRECISIONS = {"fp32": ov.Type.f32, "bf16": ov.Type.bf16, "fp16": ov.Type.f16}
@@ -29,6 +34,7 @@ class OpenVinoRuntime(Runtime):
     def __init__(self, path: Path, settings: RuntimeSettings, throughput: bool) -> None:
         self._path = path
         self._target = pick_device(settings.device)
+        settings = settings_for(self._target, settings)
         self._model = _read_model(path)
         stored = self._model.get_rt_info()
         metadata = {key: stored[key].astype(str) for key in (SPEC_KEY, IO_KEY) if key in stored}
@@ -37,8 +43,8 @@ class OpenVinoRuntime(Runtime):
         self.static = self.host_size is not None
         self._properties = _properties(self._target, settings, throughput)
         self._compiling = threading.Lock()
-        self._compiled = cache(self._compile)
-        self._idle: dict[Shape, SimpleQueue[ov.InferRequest]] = {}
+        self._models: dict[Shape, ov.CompiledModel] = {}
+        self._idle: dict[Shape, SimpleQueue[Request]] = {}
         self._describe(self._compiled(self._main_shape()), settings.precision)
 
     def postprocess_share(self, samples: Sequence[Sample]) -> float | None:
@@ -67,22 +73,31 @@ class OpenVinoRuntime(Runtime):
         idle = self._idle.get(shape) or self._make_requests(shape)
         request = idle.get()
         try:
-            request.set_input_tensor(ov.Tensor(batch, shared_memory=batch.flags.writeable))
-            if self.workers > 1:  # queued behind the running ones, so that no stream waits for Python
-                request.start_async()
-                request.wait()
-            else:  # on this thread, which spares it a wake-up
-                request.infer(share_outputs=True)
-            return [tensor.data.copy() for tensor in request.output_tensors]
+            return request(batch)
         finally:
             idle.put(request)
 
-    def _make_requests(self, shape: Shape) -> "SimpleQueue[ov.InferRequest]":
+    def _make_requests(self, shape: Shape) -> "SimpleQueue[Request]":
         with self._compiling:
-            idle: SimpleQueue[ov.InferRequest] = SimpleQueue()
-            for _ in range(self.workers):
-                idle.put(self._compiled(shape).create_infer_request())
+            idle: SimpleQueue[Request] = SimpleQueue()
+            for request in self._new_requests(shape):
+                idle.put(request)
             return self._idle.setdefault(shape, idle)
+
+    def _new_requests(self, shape: Shape) -> list[Request]:
+        compiled = self._compiled(shape)
+        return [partial(_run, compiled.create_infer_request(), self.workers > 1) for _ in range(self.workers)]
+
+    def _compiled(self, shape: Shape) -> ov.CompiledModel:
+        if shape not in self._models:
+            self._models[shape] = self._compile(shape)
+        return self._models[shape]
+
+    def _for_device(self, shape: Shape) -> ov.Model:
+        model = self._model.clone()
+        if shape:
+            model.reshape(list(shape))
+        return model
 
     def _main_shape(self) -> Shape:
         if self.host_size is None:
@@ -92,10 +107,7 @@ class OpenVinoRuntime(Runtime):
 
     def _compile(self, shape: Shape, **extra: Any) -> ov.CompiledModel:
         try:
-            model = self._model.clone()
-            if shape:
-                model.reshape(list(shape))
-            return core().compile_model(model, self._target, self._properties | extra)
+            return core().compile_model(self._for_device(shape), self._target, self._properties | extra)
         except RuntimeError as error:
             reason = str(error).strip().splitlines()[-1]
             raise SsdError(f"OpenVINO cannot compile {self._path} for {self._target}: {reason}") from error
@@ -117,7 +129,52 @@ class OpenVinoRuntime(Runtime):
         self.workers = 1 if self._properties["PERFORMANCE_HINT"] == "LATENCY" else 2 * self.streams
 
 
-load = OpenVinoRuntime
+class SplitRuntime(OpenVinoRuntime):
+    """The network on the device, compiled for each batch size, and the rest on the CPU for images of any size."""
+
+    def __init__(self, path: Path, settings: RuntimeSettings, throughput: bool) -> None:
+        super().__init__(path, settings, throughput)
+        self.static = True
+
+    def postprocess_share(self, samples: Sequence[Sample]) -> None:
+        return None
+
+    def _infer(self, batch: np.ndarray, shape: Shape) -> list[np.ndarray]:
+        return super()._infer(batch, batch.shape[:1])
+
+    def _main_shape(self) -> Shape:
+        return (self.batch_size,)
+
+    def _new_requests(self, shape: Shape) -> list[Request]:
+        parts = around(self._compiled(shape), self._model)
+        return [parts.new_request() for _ in range(self.workers)]
+
+    def _for_device(self, shape: Shape) -> ov.Model:
+        assert shape is not None
+        return network_of(self._model, shape[0])
+
+
+def load(path: Path, settings: RuntimeSettings, throughput: bool) -> OpenVinoRuntime:
+    on_accelerator = pick_device(settings.device).startswith(("NPU", "GPU"))
+    return (SplitRuntime if on_accelerator else OpenVinoRuntime)(path, settings, throughput)
+
+
+def settings_for(target: str, settings: RuntimeSettings) -> RuntimeSettings:
+    """The NPU has no float32, which is the default."""
+    if target.startswith("NPU") and settings.precision == "fp32":
+        log.info("The NPU has no fp32, so it runs the network in its own precision")
+        return replace(settings, precision="auto")
+    return settings
+
+
+def _run(request: ov.InferRequest, queued: bool, batch: np.ndarray) -> list[np.ndarray]:
+    request.set_input_tensor(ov.Tensor(batch, shared_memory=batch.flags.writeable))
+    if queued:  # behind the running ones, so that no stream waits for Python
+        request.start_async()
+        request.wait()
+    else:  # on this thread, which spares it a wake-up
+        request.infer(share_outputs=True)
+    return [tensor.data.copy() for tensor in request.output_tensors]
 
 
 def pick_device(name: str) -> str:

@@ -20,6 +20,8 @@ def load(path: Path, settings: RuntimeSettings, throughput: bool) -> ModuleRunti
     device = hardware.pick_device(settings.device)
     if settings.precision not in ("auto", "fp32"):
         raise SsdError(f"{path} runs in fp32, as it was exported; for {settings.precision}, give its checkpoint")
+    if device.type == "mps":
+        raise SsdError(f"{path} does its NMS in float64, which mps lacks: give its checkpoint")
     archive, metadata = vetted_archive(path), {SPEC_KEY: "", IO_KEY: ""}
     try:
         program = torch.export.load(archive, extra_files=metadata)

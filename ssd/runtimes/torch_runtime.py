@@ -1,7 +1,6 @@
 """Checkpoints and `torch.export` programs, run by PyTorch on the CPU or CUDA."""
 
 import copy
-import gc
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -22,7 +21,8 @@ from ssd.runtimes.cuda_graphs import GraphedNetwork
 from ssd.runtimes.signature import IoOptions, Signature, make_signature
 from ssd.tensors import element_type
 
-_BATCH_SIZES = {"cpu": 8, "cuda": 32}
+_CPU_BATCH_SIZE, _MAX_CUDA_BATCH_SIZE = 8, 32
+_BYTES_PER_PIXEL = 2048  # of an input, for its maps, cuDNN's workspace and the graphs; ample for VGG in fp32
 _replaced_threads: dict[int, int] = {}  # the limit that a runtime set -> the count before it
 
 
@@ -39,14 +39,14 @@ class ModuleRuntime(Runtime):
         precision: str,
         batch_size: int | None,
     ) -> None:
-        super().__init__(signature, batch_size or _BATCH_SIZES[device.type])
+        super().__init__(signature, batch_size or _default_batch_size(device, signature.spec.input_size))
         self._module, self._device = module, device
         self.device, self.precision = str(device), precision
         self._turn = threading.Lock()
         if device.type == "cuda":
             self.workers = 2  # one stacks and pins its batch while the other has the device
             self.device_name = torch.cuda.get_device_name(device)
-        else:
+        elif device.type == "cpu":
             self.threads = torch.get_num_threads()
 
     def peak_device_memory_mb(self) -> float | None:
@@ -54,7 +54,6 @@ class ModuleRuntime(Runtime):
 
     def reset_peak_device_memory(self) -> None:
         if self._device.type == "cuda":
-            gc.collect()  # an earlier runtime's graphs are in reference cycles
             torch.cuda.empty_cache()  # the peak restarts from what is reserved
             torch.cuda.reset_peak_memory_stats(self._device)
 
@@ -70,8 +69,8 @@ class ModuleRuntime(Runtime):
         with self._turn, torch.inference_mode(), hardware.autocast(self._device, self.precision):
             # cuDNN would otherwise run float32 convolutions in TF32.
             with torch.backends.cudnn.flags(enabled=True, benchmark=self.static, allow_tf32=False):
-                outputs = self._module(images.to(self._device, non_blocking=True))
-            on_host = [output.to("cpu", non_blocking=True) for output in outputs]
+                outputs = self._module(images.to(self._device, non_blocking=on_gpu))
+            on_host = [output.to("cpu", non_blocking=on_gpu) for output in outputs]
             self._synchronize()
         # Pinned memory is scarce, and the caller may keep its results for long.
         return [output.numpy().copy() if on_gpu else output.numpy() for output in on_host]
@@ -94,12 +93,13 @@ class TorchRuntime(ModuleRuntime):
         for layer in network.modules():
             if isinstance(layer, nn.Conv2d):  # cast once here, where autocast would in every call
                 layer.to(dtype=hardware.DTYPES[precision], memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model = InferenceModel(network)
         if cuda_graphs and device.type == "cuda":
             # The network alone: the amount of work in NMS depends on the scores.
-            network.forward = GraphedNetwork(network.forward)  # type: ignore[method-assign]
+            model.detector = GraphedNetwork(network)
             self.static = True
-        super().__init__(InferenceModel(network), _signature(detector), device, precision, batch_size)
-        self._network = network
+        super().__init__(model, _signature(detector), device, precision, batch_size)
+        self._network = model.detector
 
     def postprocess_share(self, samples: Sequence[Sample]) -> float:
         marks = []
@@ -135,6 +135,19 @@ def configure_torch(settings: RuntimeSettings, throughput: bool) -> None:
         _replaced_threads[settings.threads] = unlimited
     if (wanted := settings.threads or unlimited) != current:
         torch.set_num_threads(wanted)
+
+
+def batch_size_within(free_bytes: int, input_size: tuple[int, int]) -> int:
+    """The power of two whose batch takes at most half of this GPU memory."""
+    fitting = free_bytes // (2 * _BYTES_PER_PIXEL * input_size[0] * input_size[1])
+    return min(1 << max(fitting.bit_length() - 1, 0), _MAX_CUDA_BATCH_SIZE)
+
+
+def _default_batch_size(device: torch.device, input_size: tuple[int, int]) -> int:
+    if device.type != "cuda":
+        return _CPU_BATCH_SIZE
+    reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return batch_size_within(torch.cuda.mem_get_info(device)[0] + reusable, input_size)
 
 
 def _signature(detector: Detector) -> Signature:

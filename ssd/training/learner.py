@@ -1,6 +1,7 @@
 """One optimiser step, on any device and number of ranks, with no host sync."""
 
 import copy
+import inspect
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -12,21 +13,23 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from ssd.config.train import Recipe
-from ssd.data.device_augment import render_batch
 from ssd.data.loader import Batch
 from ssd.distributed import world_size
 from ssd.errors import SsdError
-from ssd.hardware import autocast, keep_freed_memory, pick_device, pick_precision
+from ssd.hardware import DTYPES, autocast, keep_freed_memory, pick_device, pick_precision
 from ssd.models.detector import Detector
 from ssd.models.loss import DetectionLoss, Loss
 from ssd.models.matching import Targets
 from ssd.preprocess.graph import Preprocess
 from ssd.training.cpu_kernels import use_fast_cpu_kernels
-from ssd.training.optimizer import build_optimizer
+from ssd.training.cuda_graphs import GraphedPasses
+from ssd.training.distillation import Student, Teacher, imitation_error
+from ssd.training.optimizer import build_optimizer, step_in_the_kernel, step_on_the_host
 
 _EMA_STEPS = (12, 5000)  # the shortest and longest span of the running average
 # BatchNorm's own average lags the weights. Averaged again, its statistics would belong to older weights than the EMA's.
 _NORM_MOMENTUM_UNDER_EMA = 0.5
+_MIN_IMAGES_FOR_NORM = 8
 _STATISTICS = ("running_mean", "running_var")
 
 
@@ -37,40 +40,50 @@ class Learner:
         self.recipe = recipe
         self.device = pick_device(recipe.device)
         self.precision = pick_precision(recipe.precision, self.device)
+        self.teacher: Teacher | None = None
+        live: Any = copy.deepcopy(detector).cpu()
+        if recipe.teacher.name:
+            self.teacher = Teacher(recipe.teacher.name, detector.spec.input_size)
+            live = Student(live, self.teacher)
+            self.teacher.to(self.device, DTYPES[self.precision])
+        norm = pick_norm(recipe.train.norm, self.device, batch_size, world_size())
+        self.live = self._prepare(live.to(self.device, memory_format=torch.channels_last), norm)
         self.detector = detector.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        self.live = self._prepare(copy.deepcopy(detector))
         self.preprocess = Preprocess(detector.spec).to(self.device)
         self.criterion = DetectionLoss(detector, recipe.loss)
         self.optimizer = build_optimizer(self.live, recipe.optimizer, batch_size)
         self.scaler = torch.amp.GradScaler(self.device.type, init_scale=64, enabled=self.precision == "fp16")
         self.network: nn.Module = self.live
         if world_size() > 1:
-            self.network = DistributedDataParallel(self.live, broadcast_buffers=False, gradient_as_bucket_view=True)
+            self.network = _data_parallel(self.live)
         if recipe.train.compile:
-            # A replayed CUDA graph reuses its gradient memory, which accumulation still needs.
-            graphs = self.device.type == "cuda" and recipe.train.micro_batch_size is None
-            self.network.compile(mode="reduce-overhead" if graphs else None)
-            self.criterion.compile()
+            self._compile()
+        # DDP exchanges gradients from Python hooks, which a replayed graph would skip.
+        replays = self.device.type == "cuda" and recipe.train.cuda_graphs and world_size() == 1
+        self.graphs = GraphedPasses() if replays else None
         self._parameters = [parameter for parameter in self.live.parameters() if parameter.requires_grad]
-        live, kept = self.live.state_dict(), detector.state_dict()
+        trained, kept = self.live.state_dict(), detector.state_dict()
         names = [name for name, tensor in kept.items() if tensor.is_floating_point()]
         # BatchNorm's, which the forward pass updates whether or not it overflowed. Some models have none.
-        self._statistics = [live[name] for name in names if name.endswith(_STATISTICS)] or [
+        self._statistics = [trained[name] for name in names if name.endswith(_STATISTICS)] or [
             torch.empty(0, device=self.device)
         ]
         self._live_tensors, self._kept_tensors = (
-            [live[name] for name in names],
+            [trained[name] for name in names],
             [kept[name] for name in names],
         )
 
     def seed(self, seed: int) -> None:
         """For dropout. `torch.manual_seed` is too slow for every step, since it visits every back end."""
+        if self.device.type == "mps":
+            torch.mps.manual_seed(seed)
+            return
         generators = torch.cuda.default_generators if self.device.type == "cuda" else [torch.default_generator]
         generators[self.device.index or 0].manual_seed(seed)
 
     def step(self, batches: Sequence[Batch], number: int, lr_factor: float) -> Tensor:
         """Update from these micro-batches and return the loss: NaN, and no update, if anything overflowed."""
-        self.optimizer.zero_grad()
+        self.optimizer.zero_grad(set_to_none=not self.graphs)
         statistics_before = torch.cat(self._statistics)
         totals = torch.stack([self._backward(batch) for batch in batches]).sum(dim=0)
         if world_size() > 1:
@@ -84,9 +97,8 @@ class Learner:
         finite = (norm + totals[0]).isfinite()
         for group in self.optimizer.param_groups:
             group["lr"] = group["base_lr"] * lr_factor
-        # A fused optimiser divides by `grad_scale` and skips on `found_inf` inside its kernel, as for GradScaler.
-        self.optimizer.grad_scale, self.optimizer.found_inf = divisor, (~finite).float()  # type: ignore[attr-defined]
-        self.optimizer.step()
+        update = step_on_the_host if self.device.type == "mps" else step_in_the_kernel
+        update(self.optimizer, divisor, finite)
         self.scaler.update()
         statistics = torch.cat(self._statistics).where(finite, statistics_before)
         torch._foreach_copy_(self._statistics, statistics.split([len(each) for each in self._statistics]))
@@ -122,26 +134,44 @@ class Learner:
 
     def _backward(self, batch: Batch) -> Tensor:
         """Returns (loss sum, weight)."""
-        if isinstance(batch.images, list):
-            batch = batch._replace(images=render_batch(batch.images, self.device))
-        images, boxes, labels = (torch.as_tensor(part).to(self.device, non_blocking=True) for part in batch[:3])
+        images, boxes, labels = (self._upload(torch.as_tensor(part)) for part in batch[:3])
+        if self.graphs:
+            return self.graphs.run(self._pass, images, boxes, labels)
         holds_back = isinstance(self.network, DistributedDataParallel) and not batch.ends_step
         with self.network.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
-            inputs = self.preprocess(images)
-            with autocast(self.device, self.precision):
-                logits, deltas = self.network(inputs)
-            loss: Loss = self.criterion(logits, deltas, Targets(boxes, labels))
-            total = loss.classes + loss.boxes
-            self.scaler.scale(total).backward()
+            return self._pass(images, boxes, labels)
+
+    def _upload(self, values: Tensor) -> Tensor:
+        """From memory that is not pinned, the host would wait for the device."""
+        if self.device.type == "cuda":
+            return values.pin_memory().to(self.device, non_blocking=True)
+        return values.to(self.device)
+
+    def _pass(self, images: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
+        inputs = self.preprocess(images)
+        with autocast(self.device, self.precision):
+            logits, deltas, *imitation = self.network(inputs)
+        loss: Loss = self.criterion(logits, deltas, Targets(boxes, labels))
+        total = loss.classes + loss.boxes
+        if self.teacher:
+            error = imitation_error(imitation[0], self.teacher(inputs.to(DTYPES[self.precision])))
+            total = total + self.recipe.teacher.weight * error * loss.weight  # which the step divides by
+        self.scaler.scale(total).backward()
         return torch.stack([total.detach(), loss.weight])
+
+    def _compile(self) -> None:
+        """Matching is left out: its shapes follow the number of objects."""
+        self.network.compile()
+        self.criterion.once_matched = torch.compile(self.criterion.once_matched)  # type: ignore[method-assign]
+        if self.teacher:
+            self.teacher.compile()
 
     def _follow(self, rate: float) -> None:
         torch._foreach_lerp_(self._kept_tensors, self._live_tensors, rate)
 
-    def _prepare(self, live: Detector) -> Detector:
-        norm = self.recipe.train.norm
+    def _prepare(self, live: nn.Module, norm: str) -> nn.Module:
         if self.device.type == "cuda":
-            torch.backends.cudnn.benchmark = True
+            torch.cuda.set_device(self.device)
         else:
             keep_freed_memory()
             if not self.recipe.train.compile:
@@ -162,6 +192,20 @@ class Learner:
                 elif not isinstance(layer, nn.SyncBatchNorm):
                     layer.register_forward_pre_hook(_use_running_statistics_on_one_value)
         return live
+
+
+def pick_norm(name: str, device: torch.device, batch_size: int, ranks: int) -> str:
+    if name != "auto":
+        return name
+    return "sync" if device.type == "cuda" and batch_size < _MIN_IMAGES_FOR_NORM * ranks else "local"
+
+
+def _data_parallel(network: nn.Module) -> DistributedDataParallel:
+    """BatchNorm's statistics stay on their ranks until `publish` averages them."""
+    known = inspect.signature(DistributedDataParallel).parameters
+    option = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"  # torch renamed it
+    options: dict[str, Any] = {option: False, "gradient_as_bucket_view": True}
+    return DistributedDataParallel(network, **options)
 
 
 def _ema_span(steps_done: int) -> float:

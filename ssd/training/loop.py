@@ -18,7 +18,6 @@ from ssd.checkpoint import save_detector
 from ssd.config.train import Recipe
 from ssd.data.augmentation import Augmentation
 from ssd.data.checks import unreadable_allowed
-from ssd.data.device_augment import DeviceBatches, DeviceSamples
 from ssd.data.loader import Batch, Batches, BatchOrder, load_batches
 from ssd.data.samples import Samples
 from ssd.errors import SsdError
@@ -35,6 +34,7 @@ from ssd.training.validation import Validation
 log = logging.getLogger(__name__)
 
 _CUDA_READBACK_STEPS = 20  # reading a loss makes the host wait for the GPU
+_IMAGES_TO_REPAY_TUNING = 300_000  # cuDNN takes tens of seconds to time its kernels
 _MAX_OVERFLOWS = {"fp16": 25, "bf16": 5, "fp32": 5}  # fp16 overflows while its loss scale settles
 _MIN_SECONDS_BETWEEN_SAVES = 10  # or tiny epochs would spend their time writing
 
@@ -52,11 +52,16 @@ class Trainer:
         """`split` must have clean boxes. Checkpoints go in `folder`."""
         self.split, self.validate, self.recipe = split, validate, recipe
         self.folder, self.sinks = folder, sinks
-        self.timetable = Timetable.for_images(len(split), recipe.train, recipe.schedule, len(split.classes))
+        self.timetable = Timetable.for_images(
+            len(split), recipe.train, recipe.schedule, len(split.classes), distributed.world_size(), split.synthetic
+        )
         if self.timetable.batch_size < distributed.world_size():
             raise SsdError(f"train.batch_size is over all ranks, so it must be at least {distributed.world_size()}")
         self.augmentation = Augmentation(recipe.augment, detector.spec)
         self.learner = Learner(detector, recipe, self.timetable.batch_size)
+        torch.backends.cudnn.benchmark = (
+            self.timetable.total_steps * self.timetable.batch_size >= _IMAGES_TO_REPAY_TUNING
+        )
         self.state = RunState()
         self._last_images: list[int] = []
         self._unread_losses: list[tuple[torch.Tensor, list[int], float]] = []
@@ -89,8 +94,7 @@ class Trainer:
 
     def steps(self) -> Generator[None, None, None]:
         """Take the next step each time it is advanced, with no evaluation and no checkpoint."""
-        on_gpu = self.learner.device.type == "cuda"
-        with load_batches(self._dataset(), self._order(), self._workers(), pin=on_gpu) as batches:
+        with load_batches(self._dataset(), self._order(), self._workers()) as batches:
             while True:
                 self._step(batches)
                 yield
@@ -163,7 +167,11 @@ class Trainer:
         """Not while losses overflow, so that the last good checkpoint stays."""
 
         def write() -> None:
-            training = {"learner": self.learner.state_dict(), "state": asdict(self.state)}
+            training = {
+                "learner": self.learner.state_dict(),
+                "state": asdict(self.state),
+                "batch_size": self.timetable.batch_size,
+            }
             save_detector(self.folder / "last.pt", self.learner.detector, training, self.folder / "previous.pt")
 
         if not self.state.overflows or self.state.finished:
@@ -201,10 +209,8 @@ class Trainer:
         return batch
 
     def _dataset(self) -> Batches:
-        settings = self.recipe.train
-        if settings.device_augment:
-            return DeviceBatches(DeviceSamples(self.split, self.augmentation), few_shapes=settings.compile)
-        return Batches(Samples(self.split, self.augmentation, settings.cache_mb), few_shapes=settings.compile)
+        samples = Samples(self.split, self.augmentation, self.recipe.train.cache_mb)
+        return Batches(samples, few_shapes=self.learner.graphs is not None)
 
     def _order(self) -> BatchOrder:
         timetable = self.timetable
@@ -217,6 +223,7 @@ class Trainer:
             seed=self.recipe.seed,
             rank=distributed.rank(),
             world_size=distributed.world_size(),
+            share_done=lambda step: timetable.share_done(step, self.state.seconds),
         )
 
     def _workers(self) -> int:

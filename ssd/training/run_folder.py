@@ -12,14 +12,22 @@ import yaml
 from filelock import FileLock, Timeout
 
 from ssd.config.compose import flatten, read_settings
+from ssd.config.train import SPEED_SETTINGS
 from ssd.errors import SsdError
 from ssd.files import new_output_dir, read_result, write_bytes, write_result
 
 # These decide where, how fast and how far a run goes, not what it learns. Data is compared by its content.
 _MAY_CHANGE_ON_RESUME = (
     *("stages", "device", "precision", "data.root", "model.backbone_file", "evaluation", "export", "benchmark"),
-    *(f"train.{key}" for key in ("workers", "micro_batch_size", "checkpoint_minutes", "compile", "tensorboard")),
+    *SPEED_SETTINGS,
 )
+_ADDED_SINCE_VERSION_0_1 = {  # as such a run is given them
+    "teacher.name": None,
+    "teacher.weight": 4.0,
+    "model.input_scale": 1.0,
+    "train.images_per_class": 800,
+    "train.cuda_graphs": True,
+}
 _LOCK = ".lock"
 
 
@@ -74,7 +82,9 @@ class RunFolder:
             lock.release()
 
     def differences(self, settings: Mapping[str, Any], ignored: tuple[str, ...] = ()) -> list[str]:
-        return _differences(read_settings(self._config), settings, ignored) if self._config.exists() else []
+        if not self._config.exists():
+            return []
+        return _differences(_ADDED_SINCE_VERSION_0_1 | read_settings(self._config), settings, ignored)
 
     def latest_checkpoint(self) -> Path | None:
         return next((path for name in ("last.pt", "previous.pt") if (path := self.checkpoints / name).exists()), None)

@@ -8,19 +8,23 @@ import numpy as np
 import torch
 from msgspec.structs import asdict, replace
 
-from ssd.checkpoint import load_detector
+from ssd.checkpoint import load_detector, packed_spec
 from ssd.config.compose import compose
-from ssd.config.model import ModelSettings
-from ssd.config.train import LoopSettings
+from ssd.config.model import ModelSettings, NmsChoices
+from ssd.config.train import LoopSettings, Recipe, TrainConfig
 from ssd.errors import SsdError
 from ssd.models import build_detector, make_spec
 from ssd.models.backbones import Pretrained
 from ssd.models.detector import Detector
 from ssd.models.finetune import carry_over
+from ssd.pretrained import shipped
 from ssd.spec import ModelSpec
 from ssd.structures import Split
 
 log = logging.getLogger(__name__)
+
+_BACKBONE_OPTIONS = ("backbone", "frozen_stride")  # frozen layers have lost their BatchNorms
+_LEVEL_OPTIONS = ("strides", "shapes_per_cell")
 
 
 def trainable(split: Split, settings: LoopSettings) -> Split:
@@ -35,19 +39,57 @@ def trainable(split: Split, settings: LoopSettings) -> Split:
 
 def initial_detector(settings: ModelSettings, split: Split, weights: Path | None, seed: int) -> Detector:
     torch.manual_seed(seed)
-    if weights is None:
+    if weights:
+        source = load_detector(weights)
+        detector = build_detector(make_spec(_inherit(settings, source.spec), split.classes, split))
+        log.info("%s: %s", weights, carry_over(source, detector))
+    elif file := _shipped_start(settings):
+        source = load_detector(file)
+        detector = build_detector(make_spec(_with_default_boxes_of(source.spec, settings), split.classes, split))
+        log.info("Starting from the pretrained detector %s: %s", file.stem, carry_over(source, detector))
+    else:
         pretrained = Pretrained(settings.backbone_file) if settings.pretrained or settings.backbone_file else None
         if not pretrained and "frozen_stride" in settings.options:  # random layers are not worth keeping
             settings = replace(settings, options=settings.options | {"frozen_stride": 0})
         detector = build_detector(make_spec(settings, split.classes, split), pretrained)
-    else:
-        source = load_detector(weights)
-        detector = build_detector(make_spec(_inherit(settings, source.spec), split.classes, split))
-        log.info("%s: %s", weights, carry_over(source, detector))
     if detector.spec.architecture == "mlperf_ssd1200":
         raise SsdError("mlperf_ssd1200 is for inference only; its trainable sibling is +experiment=mlperf_ssd300")
     detector.spec = replace(detector.spec, trained=True)
     return detector
+
+
+def recipe_of(config: TrainConfig) -> Recipe:
+    """With the backbone's rate settled: it is held back only where it has learnt something worth keeping."""
+    if config.optimizer.backbone_lr_factor is not None:
+        return config
+    if config.weights or _shipped_start(config.model):
+        factor = 0.4
+    elif config.model.pretrained or config.model.backbone_file:
+        factor = 0.2
+    else:
+        factor = 1.0
+    return replace(config, optimizer=replace(config.optimizer, backbone_lr_factor=factor))
+
+
+def _shipped_start(settings: ModelSettings) -> Path | None:
+    """The shipped detector whose backbone is the one asked for."""
+    if settings.pretrained is not True or settings.backbone_file:
+        return None
+    for file in shipped():
+        spec = packed_spec(file)
+        if spec.architecture == settings.architecture and _agree(spec.options, settings.options, _BACKBONE_OPTIONS):
+            return file
+    return None
+
+
+def _with_default_boxes_of(source: ModelSpec, settings: ModelSettings) -> ModelSettings:
+    if settings.options["anchor_shapes"] or not _agree(source.options, settings.options, _LEVEL_OPTIONS):
+        return settings
+    return replace(settings, options=settings.options | {"anchor_shapes": source.options["anchor_shapes"]})
+
+
+def _agree(first: dict[str, Any], second: dict[str, Any], keys: tuple[str, ...]) -> bool:
+    return all(first.get(key) == second.get(key) for key in keys)
 
 
 def _inherit(settings: ModelSettings, source: ModelSpec) -> ModelSettings:
@@ -58,18 +100,17 @@ def _inherit(settings: ModelSettings, source: ModelSpec) -> ModelSettings:
     options = dict(source.options)
     if settings.architecture == source.architecture:
         options |= _changes(settings.options, default.options)
-        for key in ("backbone", "frozen_stride"):  # frozen layers have lost their BatchNorms
+        for key in _BACKBONE_OPTIONS:
             if options.get(key) != source.options.get(key):
                 raise SsdError(
                     f"weights has model.options.{key}={source.options[key]}, which fine-tuning cannot change"
                 )
-        if any(options.get(key) != source.options.get(key) for key in ("strides", "shapes_per_cell")):
+        if not _agree(options, source.options, _LEVEL_OPTIONS):
             options["anchor_shapes"] = settings.options["anchor_shapes"]
-    inherited = {
-        "preprocess": source.preprocess,
-        "nms": source.nms,
-        "input_size": None if source.architecture == "ssd" else source.input_size,
-    }
+    nms = NmsChoices(**asdict(source.nms))
+    inherited = {"preprocess": source.preprocess, "nms": nms, "input_size": source.input_size}
+    if source.architecture == "ssd":  # these follow the new data
+        inherited |= {"nms": replace(nms, candidates=None, max_detections=None), "input_size": None}
     own = _changes(asdict(settings), asdict(default))
     return replace(settings, **(inherited | own | {"architecture": source.architecture, "options": options}))
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from ssd.config.train import LoopSettings, ScheduleSettings
 
-_MIN_IMAGES_SEEN, _IMAGES_SEEN_PER_CLASS = 4000, 800  # a small data set gets more epochs, to reach both
+_MIN_CLASSES = 3  # fewer need as long, since most of the work is on the boxes
+_SYNTHETIC_EPOCHS = 10  # the generated scenes are easy
+_MIN_IMAGES_PER_RANK = 4  # fewer leave a device idle, and BatchNorm with little to go by
 _EPOCH_RANGE = (20, 100)
 _BATCH_RANGE = (8, 64)
 _EVALUATIONS = 12
@@ -23,13 +25,20 @@ class Timetable:
 
     @classmethod
     def for_images(
-        cls, images: int, settings: LoopSettings, schedule: ScheduleSettings, classes: int = 1
+        cls,
+        images: int,
+        settings: LoopSettings,
+        schedule: ScheduleSettings,
+        classes: int = 1,
+        ranks: int = 1,
+        synthetic: bool = False,
     ) -> "Timetable":
-        """Nothing here depends on the number of ranks."""
-        batch_size = settings.batch_size or _clamp(2 ** int(math.log2(max(images / 250, 1))), *_BATCH_RANGE)
+        """Only the default batch size depends on the number of ranks."""
+        by_data = _clamp(2 ** int(math.log2(max(images / 250, 1))), *_BATCH_RANGE)
+        batch_size = settings.batch_size or max(by_data, _MIN_IMAGES_PER_RANK * ranks)
         steps_per_epoch = max(images // batch_size, 1) if settings.drop_last else math.ceil(images / batch_size)
-        seen = max(_MIN_IMAGES_SEEN, _IMAGES_SEEN_PER_CLASS * classes)
-        epochs = settings.epochs or _clamp(round(seen / images), *_EPOCH_RANGE)
+        seen = settings.images_per_class * max(classes, _MIN_CLASSES)
+        epochs = settings.epochs or (_SYNTHETIC_EPOCHS if synthetic else _clamp(round(seen / images), *_EPOCH_RANGE))
         total_steps = min(epochs * steps_per_epoch, settings.max_steps or epochs * steps_per_epoch)
         eval_every = settings.eval_every or max(round(total_steps / steps_per_epoch / _EVALUATIONS), 1)
         max_seconds = 60 * (settings.max_minutes or math.inf)

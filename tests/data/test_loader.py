@@ -1,16 +1,15 @@
+import itertools
 import pickle
-import shutil
+import time
 from dataclasses import replace
 
 import numpy as np
-import PIL.Image
 import pytest
 import torch
 
 from ssd.config.compose import compose
 from ssd.data.augmentation import Augmentation
 from ssd.data.dataset import open_dataset
-from ssd.data.device_augment import DeviceBatches, DeviceSamples, render_batch
 from ssd.data.loader import Batches, BatchOrder, Job, load_batches
 from ssd.data.samples import Samples
 from ssd.errors import SsdError
@@ -18,9 +17,6 @@ from ssd.models import make_spec
 from ssd.training.faults import explained
 from tests.runs import TINY_MODEL
 
-SSD_STEPS = [
-    {"name": name} for name in ("RandomPhotometricDistort", "RandomZoomOut", "RandomIoUCrop", "RandomHorizontalFlip")
-]
 JOB = Job(list(range(24)), [(0, 0, place) for place in range(24)], True)
 
 
@@ -51,17 +47,14 @@ def test_the_cache_changes_no_sample_of_small_images(scenes):
     assert torch.equal(cached.images, direct.images) and np.array_equal(cached.boxes, direct.boxes)
 
 
-def test_the_device_renders_what_the_host_does(scenes, tmp_path):
-    data = shutil.copytree(scenes, tmp_path / "data")
-    grey = min(data.glob("train/*.jpg"))  # such files take the host's decoder
-    PIL.Image.open(grey).convert("L").save(grey)
-    split, augmentation = parts(data, SSD_STEPS)
-    host = Batches(Samples(split, augmentation, cache_mb=10))[JOB]
-    device = DeviceBatches(DeviceSamples(split, augmentation))[JOB]
-    assert [item.source.ndim for item in device.images] == [3] + [1] * 23
-    difference = (render_batch(device.images, torch.device("cpu")).int() - host.images).abs().float()
-    assert difference.max() <= 8 and difference.mean(dim=(1, 2, 3)).max() < 1.5  # the host's hue has 180 steps
-    assert np.array_equal(device.boxes, host.boxes) and np.array_equal(device.labels, host.labels)
+def test_a_pickled_cache_shares_the_pixels_instead_of_copying_them(scenes):
+    """As a spawned worker or another rank receives it."""
+    cache = Samples(*parts(scenes, []), cache_mb=10).cache
+    message = pickle.dumps(cache)
+    copy = pickle.loads(message)
+    assert len(message) < cache.get(0).nbytes
+    cache.get(3)[:] = 7
+    assert (copy.get(3) == 7).all() and np.array_equal(copy.get(4), cache.get(4))
 
 
 def test_torchvisions_transforms_are_seeded_too_and_end_at_the_input_size(scenes):
@@ -91,10 +84,27 @@ class CutShort:
         return pickle.loads, (b"",)
 
 
-def test_a_worker_lost_while_handing_over_a_batch_is_named():
+class Dying(Batches):
+    def make(self, job, out=None):
+        return super().make(job, out)._replace(indices=CutShort())
+
+
+def test_a_worker_lost_while_handing_over_a_batch_is_named(scenes):
+    order = BatchOrder(images=24, batch_size=2, micro_batch_size=2, steps_per_epoch=12, steps=range(1), seed=0)
     with (
         pytest.raises(SsdError, match="a loader worker died"),
         explained(8),
-        load_batches([CutShort()], [0], workers=1) as batches,
+        load_batches(Dying(Samples(*parts(scenes, []))), order, workers=1) as batches,
     ):
         next(batches)
+
+
+def test_workers_never_write_over_a_step_that_is_in_use(scenes):
+    batches = Batches(Samples(*parts(scenes, [{"name": "Mosaic"}])))
+    order = BatchOrder(images=24, batch_size=7, micro_batch_size=2, steps_per_epoch=4, steps=range(6), seed=0)
+    expected = iter([batches[job].images for job in order])
+    with load_batches(batches, order, workers=2) as loaded:
+        for _ in order.steps:
+            step = list(itertools.islice(loaded, 4))
+            time.sleep(0.1)  # for the workers to get as far ahead as they may
+            assert all(torch.equal(batch.images, next(expected)) for batch in step)

@@ -1,5 +1,9 @@
+from pathlib import Path, PureWindowsPath
+from types import SimpleNamespace
+
 import pytest
 
+from ssd.data.tree import ImageFinder
 from ssd.errors import SsdError
 from tests.data.folders import TRAIN, kinds, labels_of, opened, ultralytics, write, write_yolo
 
@@ -98,3 +102,11 @@ def test_two_different_lists_of_names_need_a_choice(root):
     with pytest.raises(SsdError, match=r"data.names=FILE"):
         opened(root)
     assert opened(root, names="two.yaml").classes == ("dog", "cat")
+
+
+def test_listed_images_have_the_paths_that_labels_are_found_by_on_windows(monkeypatch):
+    root = PureWindowsPath(r"C:\data")
+    tree = SimpleNamespace(root=root, walk=lambda top: [(top / "images" / "train", ["a.jpg", "b.jpg"])])
+    monkeypatch.setattr(Path, "is_file", lambda _: True)
+    paths, problems = ImageFinder(tree, root).locate(["./images/train/a.jpg", r"C:\data\images\train\b.jpg"])
+    assert (paths, problems) == (["C:/data/images/train/a.jpg", "C:/data/images/train/b.jpg"], [])

@@ -8,11 +8,15 @@ from ssd.checkpoint import load_detector
 from ssd.config.compose import compose
 from ssd.config.export import FileOptions
 from ssd.data.dataset import open_dataset
+from ssd.data.images import load_image
 from ssd.data.synthetic import write_scenes
 from ssd.export.convert import write_int8
 from ssd.export.int8 import write_accurate_int8
 from ssd.export.to_openvino import Converted
+from ssd.export.verify import compare, mismatches
 from ssd.models import untrained_detector
+from ssd.models.inference import InferenceModel
+from ssd.runtimes import open_runtime
 from ssd.runtimes.openvino_core import core
 
 
@@ -77,3 +81,29 @@ def test_a_network_with_linear_layers_is_clean_and_reshapeable(splits, tmp_path)
         assert ov.Type.i8 in [node.get_element_type() for node in weights]
     model.reshape([5, 64, 64, 3])
     assert core().compile_model(model, "CPU")(np.zeros((5, 64, 64, 3), np.uint8))["counts"].shape == (5,)
+
+
+def shifted_logits(detector):
+    """The same detections from logits that are far off, as INT8's can be."""
+    for predictor in detector.head.predictors:
+        predictor.bias.data.view(-1, detector.head.fields)[:, 4:] -= 10
+
+
+def swapped_channels(detector):
+    weight = detector.neck.laterals[0][0].weight
+    weight.data = weight.data.flip(0)
+
+
+@pytest.mark.parametrize(("change", "passes"), [(shifted_logits, True), (swapped_channels, False)])
+def test_int8_is_judged_by_what_it_detects(tiny_checkpoint, splits, tmp_path, change, passes):
+    detector, changed, path = load_detector(tiny_checkpoint), load_detector(tiny_checkpoint), tmp_path / "model.xml"
+    change(changed)
+    write_int8(changed, splits[0], path, images=8)
+    images = [load_image(splits[1], index) for index in range(6)]
+    comparison = compare(path, open_runtime(path), InferenceModel(detector), images, FileOptions())
+    problems = mismatches(comparison, detector.spec, "int8")
+    assert comparison.confident > 10
+    if passes:
+        assert comparison.raw_error > 0.5 and not problems
+    else:
+        assert "confident detections" in problems[0]

@@ -15,8 +15,7 @@ from ssd.errors import SsdError
 from ssd.models import build_detector, make_spec, untrained_detector
 from ssd.models.backbones import Pretrained, TimmBackbone
 from ssd.models.everyday import fit_input_size
-from ssd.models.loss import DetectionLoss
-from ssd.models.matching import Targets, match_aligned
+from ssd.training.start import recipe_of
 from tests.runs import ROOT, TINY_MODEL
 
 
@@ -48,7 +47,7 @@ def test_any_timm_backbone_at_any_size_has_a_default_box_for_each_output(backbon
     overrides.append("model.options.backbone_stride=16")
     detector = untrained_detector(compose("train", overrides).model, ["a", "b"])
     logits, deltas = detector(torch.rand(2, 3, 80, 112))
-    assert (logits.shape, deltas.shape) == ((2, len(detector.anchors), 3), (2, len(detector.anchors), 4))
+    assert (logits.shape, deltas.shape) == ((2, len(detector.anchors), 2), (2, len(detector.anchors), 4))
     if backbone != "test_vit":  # DDP needs a gradient for every trainable tensor
         (logits.sum() + deltas.sum()).backward()
         assert all(each.grad is not None for each in detector.parameters() if each.requires_grad)
@@ -77,23 +76,34 @@ def test_offline_the_error_says_how_to_go_on(scenes, tmp_path):
     assert result.returncode == 1 and "model.backbone_file=FILE" in line and "model.pretrained=false" in line
 
 
-@pytest.mark.parametrize(("min_negatives", "learns"), [(64, True), (0, False)])
-def test_a_background_image_lowers_false_alarms(min_negatives, learns):
-    config = compose("train", [*TINY_MODEL, f"loss.min_negatives={min_negatives}"])
-    detector = untrained_detector(config.model, ["a"])
-    logits, deltas = (torch.zeros(1, len(detector.anchors), size, requires_grad=True) for size in (2, 4))
-    loss = DetectionLoss(detector, config.loss)(logits, deltas, Targets(torch.zeros(1, 1, 4), torch.tensor([[-1]])))
-    (loss.classes + loss.boxes).backward()
-    assert int((logits.grad[..., 1] > 0).sum()) == (64 if learns else 0)
-    assert not deltas.grad.any()
+@pytest.mark.parametrize("backbone", ["test_efficientnet", "test_vit", "inception_v3"])
+def test_a_backbone_gets_the_normalisation_that_it_was_trained_with(backbone):
+    spec = make_spec(compose("train", [f"model.options.backbone={backbone}"]).model, ["a"])
+    trained = timm.get_pretrained_cfg(backbone)
+    assert spec.preprocess[-1] == {"op": "normalize", "mean": list(trained.mean), "std": list(trained.std)}
 
 
-def test_aligned_matching_prefers_good_predictions_and_shares_no_default_box():
-    anchors = torch.tensor([[x, 0.0, x + 10, 10] for x in range(40)])
-    targets = Targets(torch.tensor([[[5.0, 0, 15, 10], [11, 0, 21, 10], [0, 0, 0, 0]]]), torch.tensor([[0, 0, -1]]))
-    predicted = anchors.clone()[None]
-    predicted[0, 19] = targets.boxes[0, 1]  # far from the object, but right about it
-    matched, aim = match_aligned(targets, anchors, predicted, torch.ones(1, 40, 1))
-    assert matched[0, [5, 7, 9, 11, 19, 30]].tolist() == [0, 0, 1, 1, 1, -1]
-    assert aim[0, [5, 11, 19, 30]].tolist() == pytest.approx([1, 1, 1, 0])
-    assert 0 < aim[0, 7] < aim[0, 6] < 1
+def test_a_given_normalisation_is_kept():
+    steps = "[{op:resize,interpolation:bilinear,antialias:false},{op:to_float},{op:normalize,mean:[0],std:[2]}]"
+    spec = make_spec(compose("train", [*TINY_MODEL, f"model.preprocess={steps}"]).model, ["a"])
+    assert spec.preprocess[-1] == {"op": "normalize", "mean": [0], "std": [2]}
+
+
+def test_default_boxes_suit_the_levels_of_a_backbone_with_no_fine_map():
+    overrides = ["model.options.backbone=test_vit", "model.input_size=[64,96]", "model.options.width=8"]
+    detector = untrained_detector(compose("train", overrides).model, ["a"])
+    sides = [float(level[0, 2] - level[0, 0]) for level in detector.anchors.split(detector.level_sizes)]
+    assert (detector.grids, sides) == ([(4, 6), (2, 3)], [64, 128])
+
+
+@pytest.mark.parametrize(
+    ("overrides", "factor"),
+    [
+        ([], 0.4),
+        (["model.pretrained=imagenet"], 0.2),
+        (["model.pretrained=false"], 1),
+        (["model.pretrained=false", "optimizer.backbone_lr_factor=0.5"], 0.5),
+    ],
+)
+def test_a_backbone_from_scratch_learns_at_the_full_rate(overrides, factor):
+    assert recipe_of(compose("train", overrides)).optimizer.backbone_lr_factor == factor

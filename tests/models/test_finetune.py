@@ -8,6 +8,7 @@ from ssd.models.finetune import carry_over
 from tests.models.references import cases
 
 RESNET18 = "model.options.backbone=resnet18"
+MULTIBOX = "model.options.head=multibox"
 SIZES = {  # of the source and the target
     "ssd": ((64, 64), (96, 128), ()),
     "mlperf_ssd300": ((260, 260), (264, 288), (RESNET18,)),
@@ -47,8 +48,8 @@ def test_kept_classes_score_as_before_at_a_new_size_and_in_a_new_order(name):
 
 def test_a_head_of_the_same_size_but_another_layout_starts_afresh():
     """3 shapes x 6 fields and 2 shapes x 9 fields are both 18 channels."""
-    source = build("ssd", (64, 64), ["a"], "model.options.shapes_per_cell=3")
-    target = build("ssd", (64, 64), ["a", "b", "c", "d"], "model.options.shapes_per_cell=2")
+    source = build("ssd", (64, 64), ["a"], "model.options.shapes_per_cell=3", MULTIBOX)
+    target = build("ssd", (64, 64), ["a", "b", "c", "d"], "model.options.shapes_per_cell=2", MULTIBOX)
     head = {key: tensor.clone() for key, tensor in target.head.state_dict().items()}
     summary = carry_over(source, target)
     assert set(summary.left) == {f"head.{key}" for key in head} and not summary.kept_classes

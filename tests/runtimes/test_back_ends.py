@@ -1,8 +1,10 @@
 """Real runtimes on real files, and the commands that use them. Exports are slow to make, so they share this module."""
 
+import gc
 import shutil
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import openvino as ov
@@ -24,6 +26,9 @@ from ssd.export.convert import write_model
 from ssd.files import read_result
 from ssd.models.inference import InferenceModel
 from ssd.runtimes import open_runtime
+from ssd.runtimes.openvino_core import core
+from ssd.runtimes.openvino_runtime import SplitRuntime, settings_for
+from ssd.runtimes.openvino_split import network_of
 from ssd.runtimes.torch_runtime import TorchRuntime, configure_torch
 from tests.benchmark.fake import settings
 
@@ -224,3 +229,43 @@ def test_a_thread_limit_ends_with_its_run_and_the_programs_own_is_kept(request):
     assert [threads_with(limit) for limit in (1, 2, None, 1)] == [1, 2, 3, 1]
     torch.set_num_threads(4)
     assert threads_with(None) == 4
+
+
+@pytest.mark.parametrize("options", [{}, {"streams": 2, "batch_size": 3}])
+def test_a_file_cut_for_an_accelerator_gives_the_whole_files_results(files, images, options):
+    whole, cut = open_runtime(files["xml"]), SplitRuntime(files["xml"], RuntimeSettings(**options), False)
+    for found, expected in zip(cut.detect(images), whole.detect(images), strict=True):
+        np.testing.assert_allclose(found.boxes, expected.boxes, atol=1e-2)
+        np.testing.assert_array_equal(found.labels, expected.labels)
+    odd = np.stack([images[1], images[1][::-1]])  # which the file itself resizes
+    for name, expected in whole.infer(odd).items():
+        np.testing.assert_allclose(cut.infer(odd)[name], expected, atol=1e-2)
+
+
+def test_an_accelerator_gets_only_static_shapes_and_no_nms(files):
+    network = network_of(core().read_model(files["xml"]), 2)
+    assert not network.is_dynamic() and list(network.input().shape) == [2, 3, 96, 128]
+    assert not {"NonMaxSuppression", "If", "TopK"} & {node.get_type_name() for node in network.get_ops()}
+
+
+@pytest.mark.parametrize(("target", "precision"), [("NPU", "auto"), ("GPU.0", "fp32"), ("CPU", "fp32")])
+def test_only_the_npu_is_spared_the_default_precision(target, precision):
+    assert settings_for(target, RuntimeSettings()).precision == precision
+
+
+@pytest.mark.parametrize("suffix", ["pt", "xml", "onnx"])
+def test_a_dropped_runtime_is_freed_at_once(files, images, suffix, request):
+    """Or its device memory and its mapped file would last until the next collection."""
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    runtime = open_runtime(files[suffix], throughput=True)
+    runtime.detect(images)
+    dropped = weakref.ref(runtime)
+    del runtime
+    assert dropped() is None
+
+
+def test_export_refuses_an_openvino_that_would_run_nms_in_half_precision(tiny_checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr(ov, "__version__", "2027.0.0-1")
+    with pytest.raises(SsdError, match="openvino<2027"):
+        write_model(load_detector(tiny_checkpoint), tmp_path / "model.xml")

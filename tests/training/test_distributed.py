@@ -107,3 +107,26 @@ def test_two_nodes_lose_one_and_carry_on_after_its_restart(scenes, tmp_path, mon
     assert ", from step " in guest_output + output
     [folder] = (tmp_path / "outputs").iterdir()
     assert_close_run(folder, train(*tiny(scenes, tmp_path / "alone", *words)))
+
+
+def test_ranks_share_one_cache_and_wait_for_the_first(scenes, tmp_path):
+    (tmp_path / "ranks.py").write_text(f"""
+import pathlib, time
+from ssd import distributed
+from ssd.config.compose import compose
+from ssd.data.dataset import open_dataset
+from ssd.data.image_cache import ImageCache
+split = open_dataset(compose("train", ["data.root={scenes}"]).data).split("val")
+done = pathlib.Path("{tmp_path}/done")
+with distributed.session():
+    cache = ImageCache.for_this_machine(split, split.sizes.astype("int64"))
+    with distributed.others_waiting():
+        if distributed.rank() == 0:
+            time.sleep(0.5)
+            cache.get(0)[:] = 7
+            done.touch()
+    assert done.exists() and (cache.get(0) == 7).all() and cache.get(1).std() > 0
+    distributed.on_every_rank(int)  # the first rank holds the cache until the other has looked
+""")
+    status, output = finish(start(script=tmp_path / "ranks.py", launcher=torchrun(2)))
+    assert status == 0, output

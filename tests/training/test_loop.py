@@ -16,8 +16,11 @@ from ssd.data.images import load_image
 from ssd.errors import SsdError
 from ssd.preprocess.host import stretch
 from ssd.training.events import Sink
+from ssd.training.learner import pick_norm
 from ssd.training.loop import Trainer
+from ssd.training.optimizer import base_lr, step_in_the_kernel, step_on_the_host
 from ssd.training.start import initial_detector, trainable
+from ssd.training.timetable import Timetable
 from ssd.training.validation import Validation, validate
 from tests.runs import history, tiny, train, weights
 
@@ -44,7 +47,7 @@ def fit(trainer):
 
 
 def test_it_learns_its_training_images_and_stores_a_threshold(scenes, tmp_path):
-    overrides = ["train.epochs=25", "train.eval_every=25", "augment=[]", "optimizer.lr=0.008"]
+    overrides = ["train.epochs=40", "train.eval_every=40", "augment=[]", "optimizer.lr=0.008"]
     trainer = trainer_for(
         scenes, tmp_path, *overrides, "train.batch_size=4", "optimizer.backbone_lr_factor=1", images=8
     )
@@ -57,9 +60,9 @@ def test_it_learns_its_training_images_and_stores_a_threshold(scenes, tmp_path):
 def test_awkward_batch_sizes_take_steps_even_on_a_one_cell_map(scenes, tmp_path, images, batch, steps):
     overrides = ["model.input_size=[32,32]", f"train.batch_size={batch}", "train.epochs=1"]
     trainer = trainer_for(scenes, tmp_path, *overrides, images=images)
-    before = trainer.learner.detector.head.predictors[0].weight.clone()
+    before = trainer.learner.detector.head.deltas.weight.clone()
     assert fit(trainer).step == steps
-    assert not torch.equal(before, trainer.learner.detector.head.predictors[0].weight)
+    assert not torch.equal(before, trainer.learner.detector.head.deltas.weight)
 
 
 def test_validation_leaves_batch_norm_alone_and_frozen_layers_stay_frozen(scenes, tmp_path):
@@ -78,7 +81,7 @@ def test_validation_leaves_batch_norm_alone_and_frozen_layers_stay_frozen(scenes
     fit(trainer)
     before, after, next_epoch, _ = seen
     torch.testing.assert_close(after, before, rtol=0, atol=0)
-    assert not torch.equal(next_epoch["neck.blends.0.1.running_mean"], after["neck.blends.0.1.running_mean"])
+    assert not torch.equal(next_epoch["neck.laterals.0.1.running_mean"], after["neck.laterals.0.1.running_mean"])
     unchanged = {
         name.split(".")[2] for name in initial if name.startswith("backbone") and initial[name].equal(after[name])
     }
@@ -116,12 +119,12 @@ def test_stopping_rules_and_the_best_checkpoint(scenes, tmp_path, override, epoc
 
     class Keep(Sink):
         def evaluated(self, history):
-            kept[len(history)] = trainer.learner.detector.head.predictors[0].bias.detach().clone()
+            kept[len(history)] = trainer.learner.detector.head.deltas.bias.detach().clone()
 
     scores = [0.1, 0.3, 0.2, 0.2, 0.4, 0.1]
     trainer = trainer_for(scenes, tmp_path, override, "train.epochs=6", images=8, scores=scores, sinks=[Keep()])
     assert len(fit(trainer).history) == epochs
-    assert torch.equal(read_checkpoint(tmp_path / "best.pt")["weights"]["head.predictors.0.bias"], kept[best])
+    assert torch.equal(read_checkpoint(tmp_path / "best.pt")["weights"]["head.deltas.bias"], kept[best])
 
 
 def test_a_spent_time_budget_ends_the_run_with_a_scored_model(scenes, tmp_path):
@@ -190,3 +193,25 @@ def test_one_overflowing_step_is_skipped_whole(scenes, tmp_path):
 def test_fine_tuning_refuses_another_backbone(scenes, tmp_path, tiny_checkpoint):
     with pytest.raises(SsdError, match="backbone=test_resnet, which fine-tuning cannot change"):
         train(*tiny(scenes, tmp_path, f"weights={tiny_checkpoint}", "model.options.backbone=resnet18"))
+
+
+@pytest.mark.parametrize("finite", [True, False])
+def test_a_step_on_the_host_equals_the_fused_kernels(finite):
+    results = []
+    for update in (step_in_the_kernel, step_on_the_host):
+        weight = torch.nn.Parameter(torch.ones(3))
+        weight.grad = torch.tensor([2.0, 4, 8])
+        update(torch.optim.SGD([weight], lr=1, fused=True), torch.tensor(2.0), torch.tensor(finite))
+        results.append(weight.tolist())
+    assert results == [[0, -1, -3] if finite else [1, 1, 1]] * 2
+
+
+@pytest.mark.parametrize(
+    ("ranks", "batch_size", "norm"), [(1, 8, "local"), (2, 8, "sync"), (8, 32, "sync"), (32, 128, "sync")]
+)
+def test_the_default_batch_rate_and_normalisation_suit_the_ranks(ranks, batch_size, norm):
+    config = compose("train")
+    assert Timetable.for_images(500, config.train, config.schedule, ranks=ranks).batch_size == batch_size
+    assert base_lr(config.optimizer, batch_size) == pytest.approx(config.optimizer.lr * (batch_size / 8) ** 0.5)
+    assert pick_norm("auto", torch.device("cuda"), batch_size, ranks) == norm
+    assert pick_norm("auto", torch.device("cuda"), 8 * ranks, ranks) == "local"

@@ -166,7 +166,7 @@ def _read_part(part: _Part, finder: ImageFinder, problems: list[Problem]) -> lis
 
 
 def _stem_below(folder: Path, file: Path) -> str:
-    return str(file)[len(str(folder)) + 1 : -len(".xml")]
+    return file.as_posix()[len(str(folder)) + 1 : -len(".xml")]
 
 
 def _listed(listing: Path, files: dict[str, Path]) -> dict[str, None]:

@@ -6,6 +6,7 @@ from ssd.data.transforms.geometric import (
     RandomZoom,
     RandomZoomOut,
     Resize,
+    SafeHorizontalFlip,
 )
 from ssd.data.transforms.paired import Compose, Normalize, Torchvision, ToTensor
 from ssd.data.transforms.photometric import ColorJitter, RandomPhotometricDistort
@@ -21,6 +22,7 @@ __all__ = [
     "RandomZoom",
     "RandomZoomOut",
     "Resize",
+    "SafeHorizontalFlip",
     "ToTensor",
     "Torchvision",
     "get_image_size",

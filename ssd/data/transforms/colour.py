@@ -13,10 +13,15 @@ from ssd.data.transforms.plan import Adjustment
 GREY = np.array([0.2989, 0.587, 0.114])
 
 
+def suits_opencv(image: Any) -> bool:
+    """Whether it is one uint8 colour image, 3 x H x W, in host memory."""
+    return isinstance(image, torch.Tensor) and image.is_cpu and image.dtype == torch.uint8 and image.shape[:-2] == (3,)
+
+
 def adjust_colour(image: Any, adjustments: Sequence[Adjustment]) -> Any:
     if not adjustments:
         return image
-    if not (isinstance(image, torch.Tensor) and image.is_cpu and image.dtype == torch.uint8 and len(image) == 3):
+    if not suits_opencv(image):
         for name, value in adjustments:
             image = getattr(functional, "permute_channels" if name == "channels" else f"adjust_{name}")(image, value)
         return image
@@ -25,13 +30,13 @@ def adjust_colour(image: Any, adjustments: Sequence[Adjustment]) -> Any:
         if name == "hue":
             pixels = _turn_hue(pixels, value)
         else:
-            matrix, mean_share = linear_form(name, value)
+            matrix, mean_share = _linear_form(name, value)
             offset = mean_share * (GREY @ cv2.mean(pixels)[:3]) if mean_share else 0
             pixels = cv2.transform(pixels, np.column_stack([matrix, np.full(3, offset)]))
     return torch.from_numpy(pixels).permute(2, 0, 1)
 
 
-def linear_form(name: str, value: Any) -> tuple[np.ndarray, float]:
+def _linear_form(name: str, value: Any) -> tuple[np.ndarray, float]:
     """Any adjustment but hue, as `matrix @ pixel + share * the image's mean grey`."""
     identity = np.eye(3)
     if name == "channels":

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ssd.data.transforms.paired import PlannedTransform
-from ssd.data.transforms.plan import Plan
+from ssd.data.transforms.plan import Plan, areas
 from ssd.spec import Count, Fraction
 
 IMAGENET_GREY = (123, 117, 104)
@@ -21,6 +21,15 @@ class RandomHorizontalFlip(PlannedTransform):
     def plan(self, plan: Plan, rng: np.random.Generator) -> None:
         if rng.random() < self.p:
             plan.mirror()
+
+
+@dataclass
+class SafeHorizontalFlip(RandomHorizontalFlip):
+    """In training, it leaves alone any image with a class that a mirror would turn into another."""
+
+    def plan(self, plan: Plan, rng: np.random.Generator) -> None:
+        if not plan.handed:
+            super().plan(plan, rng)
 
 
 @dataclass
@@ -63,10 +72,8 @@ class RandomZoom(PlannedTransform):
         zoom = math.exp(rng.uniform(math.log(self.min_zoom), math.log(self.max_zoom)))
         stretch = self.max_stretch ** rng.uniform(-0.5, 0.5)
         left, top, width, height = _somewhere(plan, np.divide(plan.size, [zoom * stretch, zoom / stretch]), rng)
-        visible = plan.boxes.clip([left, top] * 2, [left + width, top + height] * 2)
-        plan.keep(_areas(visible) >= self.min_visible * _areas(plan.boxes))
         plan.fill = self.fill
-        plan.reframe(left, top, width, height)
+        plan.reframe(left, top, width, height, self.min_visible)
 
 
 @dataclass
@@ -104,7 +111,7 @@ class RandomIoUCrop(PlannedTransform):
         centres = (plan.boxes[:, :2] + plan.boxes[:, 2:]) / 2
         inside = ((low < centres) & (centres < high)).all(axis=2)
         shared = (np.minimum(high, plan.boxes[:, 2:]) - np.maximum(low, plan.boxes[:, :2])).clip(min=0).prod(axis=2)
-        enough = shared >= least * (sizes.prod(axis=1, keepdims=True) + _areas(plan.boxes) - shared)
+        enough = shared >= least * (sizes.prod(axis=1, keepdims=True) + areas(plan.boxes) - shared)
         good = enough.all(axis=1) & inside.any(axis=1) if self.rule == "all" else (enough & inside).any(axis=1)
         good &= (self.min_aspect_ratio <= ratios) & (ratios <= self.max_aspect_ratio)
         if not good.any():
@@ -120,7 +127,3 @@ def _somewhere(plan: Plan, size: np.ndarray, rng: np.random.Generator) -> tuple[
     size = np.maximum(size.astype(np.int64), 1)
     left, top = (rng.random(2) * (plan.size - size)).astype(np.int64).tolist()
     return left, top, int(size[0]), int(size[1])
-
-
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])

@@ -21,29 +21,34 @@ class Plan:
     placed: np.ndarray  # corners on the canvas
     boxes: np.ndarray  # G x 4, corners on the canvas
     kept: np.ndarray  # G: the row that each box had at the start
+    handed: bool = False  # whether the image shows a class that a mirror would change
     mirrored: bool = False
     antialias: bool = False
     fill: Sequence[int] = (0, 0, 0)
     colour: list[Adjustment] = field(default_factory=list)
 
     @classmethod
-    def start(cls, size: Size, boxes: np.ndarray) -> "Plan":
+    def start(cls, size: Size, boxes: np.ndarray, handed: bool = False) -> "Plan":
         whole = np.array([0, 0, *size], dtype=np.float64)
-        return cls(size, size, whole, whole, boxes, np.arange(len(boxes)))
+        return cls(size, size, whole, whole, boxes, np.arange(len(boxes)), handed)
 
     def keep(self, wanted: np.ndarray) -> None:
         self.boxes, self.kept = self.boxes[wanted], self.kept[wanted]
 
-    def reframe(self, left: int, top: int, width: int, height: int) -> None:
-        """Make this rectangle the canvas: a crop where it lies inside the old one, padding where outside."""
+    def reframe(self, left: int, top: int, width: int, height: int, min_visible: float = 0.0) -> None:
+        """Make this rectangle the canvas: a crop where it lies inside the old one, padding where outside.
+
+        A box goes if none of it is left, or less than `min_visible` of its area.
+        """
         shift, limit = np.array([left, top] * 2), np.array([width, height] * 2)
         placed = (self.placed - shift).clip(0, limit)
         trimmed = (placed - (self.placed - shift)) * np.tile(self.source_pixels_per_pixel(), 2)
         if self.mirrored:
             trimmed[[0, 2]] = -trimmed[[2, 0]]
         self.size, self.source, self.placed = (width, height), self.source + trimmed, placed
+        least = min_visible * areas(self.boxes)
         self.boxes = (self.boxes - shift).clip(0, limit)
-        self.keep((self.boxes[:, 2:] > self.boxes[:, :2]).all(axis=1))
+        self.keep((self.boxes[:, 2:] > self.boxes[:, :2]).all(axis=1) & (areas(self.boxes) >= least))
 
     def mirror(self) -> None:
         signs, shift = np.array([-1, 1, -1, 1]), np.array([self.size[0], 0] * 2)
@@ -69,6 +74,10 @@ class Plan:
         """`source` within a copy of the image that has this size, and `placed`, both in whole pixels."""
         source = _whole_pixels(self.source * np.tile(np.divide(size, self.image_size), 2), size)
         return tuple(source.tolist()), tuple(_whole_pixels(self.placed, self.size).tolist())
+
+
+def areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
 
 def _extent(corners: np.ndarray) -> np.ndarray:

@@ -1,13 +1,15 @@
-"""Carrying out a plan on one image, with torchvision's kernels."""
+"""Carrying out a plan on one image."""
 
 from collections.abc import Callable
 from typing import Any
 
+import cv2
+import torch
 from torch import Tensor
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
-from ssd.data.transforms.colour import adjust_colour
+from ssd.data.transforms.colour import adjust_colour, suits_opencv
 from ssd.data.transforms.plan import Plan
 
 
@@ -35,6 +37,9 @@ def resample(image: Any, plan: Plan, mode: InterpolationMode = InterpolationMode
     width, height = get_image_size(image)
     (left, top, right, bottom), (x1, y1, x2, y2) = plan.rectangles((width, height))
     antialias = plan.antialias or not isinstance(image, Tensor)  # Pillow always does
+    if mode is InterpolationMode.BILINEAR and not antialias and suits_opencv(image):  # as the runtimes resize
+        pixels = cv2.resize(image.permute(1, 2, 0).numpy()[top:bottom, left:right], (x2 - x1, y2 - y1))
+        return torch.from_numpy(cv2.flip(pixels, 1) if plan.mirrored else pixels).permute(2, 0, 1)
     patch = functional.resized_crop(image, top, left, bottom - top, right - left, [y2 - y1, x2 - x1], mode, antialias)
     return functional.horizontal_flip(patch) if plan.mirrored else patch
 
