@@ -7,7 +7,6 @@ A check that fails does not stop the rest. The outcome of each goes to `device_c
 """
 
 import argparse
-import json
 import math
 import signal
 import subprocess
@@ -23,7 +22,7 @@ from typing import Any
 import ssd
 from ssd.benchmark import provenance
 from ssd.data.synthetic import cached_scenes
-from ssd.files import new_output_dir, read_result, write_result
+from ssd.files import new_output_dir, read_history, read_result, write_result
 from ssd.runtimes.machine import usable_cores
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -68,12 +67,8 @@ class Job:
         return self.finish(name, self.start(name, script, *words))
 
 
-def history(run: Path) -> list[Facts]:
-    return [json.loads(line) for line in (run / "history.jsonl").read_text().splitlines()]
-
-
 def learnt(run: Path) -> Facts:
-    lines = history(run)
+    lines = read_history(run)
     if lines[-1]["AP50"] < MIN_AP50:
         raise CheckError(f"AP50 is {lines[-1]['AP50']:.3f}, under {MIN_AP50}")
     return {"first epoch's loss": lines[0]["loss"], "AP": lines[-1]["AP"], "AP50": lines[-1]["AP50"]}
@@ -99,7 +94,7 @@ def compiled_training(job: Job) -> Facts:
 
 
 def same_losses(job: Job) -> Facts:
-    losses = {name: history(job.folder / name)[0]["loss"] for name in ("plain", "bf16", "fp16", "compiled")}
+    losses = {name: read_history(job.folder / name)[0]["loss"] for name in ("plain", "bf16", "fp16", "compiled")}
     if not all(math.isclose(loss, losses["plain"], rel_tol=LOSS_TOLERANCE) for loss in losses.values()):
         raise CheckError(f"the first epoch's losses differ: {losses}")
     return losses

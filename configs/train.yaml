@@ -33,7 +33,7 @@ train:
   workers: null  # loader processes per rank; null follows the hardware
   cache_mb: 2048  # keep decoded training images in memory, if they all fit in this
   checkpoint_minutes: 10
-  compile: false  # torch.compile
+  compile: null  # torch.compile; null is on for a run of two million images or more on one GPU
   cuda_graphs: true  # on one GPU, replay each pass from a captured graph
   tensorboard: false
 

@@ -66,6 +66,11 @@ def read_result(path: Path) -> Mapping[str, Any]:
     return document
 
 
+def read_history(run: Path) -> list[dict[str, Any]]:
+    """A line for each evaluation of a run."""
+    return msgspec.json.Decoder().decode_lines((run / "history.jsonl").read_bytes())
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -15,7 +15,7 @@ backbone_file: null  # the backbone's weights from a local file, instead of timm
 input_size: null  # [height, width]; null follows the data
 input_scale: 1.0  # times the sides that follow the data
 preprocess:
-  - {op: resize, interpolation: bilinear, antialias: false}
+  - {op: resize, interpolation: bilinear}  # with no antialias, it is on for photos over three times the input
   - {op: to_float}
   - {op: normalize}  # with no mean and std, those that the backbone was trained with
 nms:

@@ -13,10 +13,10 @@ from ssd.config.reproduce import ReproduceConfig
 from ssd.config.train import TrainConfig
 from ssd.data.dataset import open_dataset
 from ssd.errors import SsdError
-from ssd.files import new_output_dir, plain, write_result
+from ssd.files import new_output_dir, plain, read_result, write_result
 from ssd.published import verdict
 from ssd.published.recipes import departures
-from ssd.published.results import REFERENCES, SSD, Benchmark, benchmark_of
+from ssd.published.results import REFERENCES, SSD, Benchmark, benchmark_of, reference_name
 from ssd.published.verdict import Reproduction, Run
 from ssd.runtimes import open_runtime
 from ssd.training.mlperf_log import read_events
@@ -66,7 +66,7 @@ def _train(config: ReproduceConfig, folder: Path) -> Reproduction:
 
 
 def _judge(config: ReproduceConfig, logs: dict[int, Path], folder: Path) -> Reproduction:
-    model, dataset = config.model.architecture, open_dataset(config.data)
+    model, dataset = reference_name(config.name, config.model.architecture), open_dataset(config.data)
     benchmark, converges = benchmark_of(model), None
     if benchmark and len(logs) > 2:
         for stale in folder.glob("result_*.txt"):
@@ -77,7 +77,7 @@ def _judge(config: ReproduceConfig, logs: dict[int, Path], folder: Path) -> Repr
     return verdict.judge_runs(
         model,
         REFERENCES[model].training if model in REFERENCES else None,
-        [_read_run(seed, path, benchmark or SSD) for seed, path in logs.items()],
+        [_read_run(seed, path, benchmark or SSD, by_voc=model == "voc07") for seed, path in logs.items()],
         config.train.target_ap,
         departures(plain(config), [dataset.split("train"), dataset.split("val")]),
         benchmark,
@@ -85,11 +85,11 @@ def _judge(config: ReproduceConfig, logs: dict[int, Path], folder: Path) -> Repr
     )
 
 
-def _read_run(seed: int, path: Path, benchmark: Benchmark) -> Run:
+def _read_run(seed: int, path: Path, benchmark: Benchmark, by_voc: bool) -> Run:
     last = {event["key"]: event for event in read_events(path)}
     return Run(
         seed=seed,
-        AP=last["eval_accuracy"]["value"],
+        AP=read_result(path.with_name("metrics.json"))["voc_mAP"] if by_voc else last["eval_accuracy"]["value"],
         epochs=last["eval_accuracy"]["metadata"]["epoch_num"],
         seconds=(last["run_stop"]["time_ms"] - last["run_start"]["time_ms"]) / 1000,
         reached_target=last["run_stop"]["metadata"]["status"] == "success",

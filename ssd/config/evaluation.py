@@ -11,3 +11,4 @@ class EvaluationSettings(Record, frozen=True):
     analysis: bool | None
     resamples: Annotated[int, Meta(ge=0, le=10_000)]
     seed: Annotated[int, Meta(ge=0)]
+    voc: bool = False

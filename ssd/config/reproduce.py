@@ -20,5 +20,7 @@ class ReproduceConfig(TrainConfig, frozen=True):
             raise ValueError("seeds must all differ")
         if self.resume:
             raise ValueError("to carry on, repeat the command with the same output_dir instead of resume")
+        if self.name == "voc07" and not (self.evaluation.voc and "evaluate" in self.stages):
+            raise ValueError("voc07 is judged by the evaluate stage, with evaluation.voc=true")
         if "train" not in self.stages:
             raise ValueError("stages must include train")

@@ -39,7 +39,7 @@ class LoopSettings(Record, frozen=True):
     workers: Natural | None
     cache_mb: Natural
     checkpoint_minutes: Positive
-    compile: bool
+    compile: bool | None
     tensorboard: bool
     # The runs of version 0.1 store neither.
     cuda_graphs: bool = True
@@ -90,6 +90,7 @@ class TrainConfig(Recipe, frozen=True):
 
     python train.py +experiment=ssd                    # on generated scenes
     python train.py +experiment=ssd data.root=DIR      # on your data: COCO, VOC or YOLO
+    python train.py +experiment=ssd_fast data.root=DIR # or ssd_large
     python train.py +experiment=ssd data.root=DIR weights=best.pt train.max_minutes=10
     python train.py resume=outputs/RUN
     torchrun --nproc-per-node=8 train.py +experiment=mlperf_ssd300 data.root=COCO_DIR

@@ -45,7 +45,10 @@ class ImageCache:
     def _fill(self, split: Split, index: int) -> bool:
         width, height = self.sizes[index].tolist()
         try:
-            cv2.resize(load_image(split, index, (width, height)), (width, height), self._slot(index))
+            image = load_image(split, index, (width, height))
+            # Up to twofold, which is all that a JPEG's own reduction leaves, bilinear skips no pixel.
+            method = cv2.INTER_AREA if image.shape[1] > 2 * width else cv2.INTER_LINEAR
+            cv2.resize(image, (width, height), self._slot(index), interpolation=method)
         except SsdError:
             return False  # drawing it raises the error again, where it is counted
         return True

@@ -7,6 +7,7 @@ from ssd.evaluation.analysis import analyse
 from ssd.evaluation.coco import defined_mean, detection_limit, score
 from ssd.evaluation.metrics import ClassScore, Metrics, Source
 from ssd.evaluation.table import DetectionTable
+from ssd.evaluation.voc import mean_average_precision
 from ssd.structures import Split
 
 _WEAKEST = 5  # classes named in the summary
@@ -30,6 +31,7 @@ def measure(split: Split, found: DetectionTable, source: Source, settings: Evalu
             for label, (name, ap) in enumerate(scores.per_class.items())
         },
         analysis=analyse(split, found, scores, settings) if wants_analysis else None,
+        voc_mAP=mean_average_precision(split, found) if settings.voc else None,
     )
 
 
@@ -44,6 +46,8 @@ def summary(metrics: Metrics) -> str:
         "".join(f"{name:>7}" for name in metrics.coco),
         "".join(f"{fraction(value):>7}" for value in metrics.coco.values()),
     ]
+    if metrics.voc_mAP is not None:
+        lines.append(f"VOC 2007 11-point mAP: {metrics.voc_mAP:.3f}")
     ranked = sorted((each.AP, name) for name, each in metrics.per_class.items() if each.AP is not None)
     if len(ranked) > 1:
         heading = "lowest AP by class" if len(ranked) > _WEAKEST else "AP by class"

@@ -97,6 +97,7 @@ class Metrics(Struct, frozen=True):
     max_detections: int
     per_class: dict[str, ClassScore]
     analysis: Analysis | None
+    voc_mAP: float | None = None  # with evaluation.voc
 
     @property
     def caveats(self) -> list[str]:

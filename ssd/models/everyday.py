@@ -22,6 +22,7 @@ from ssd.structures import Split
 DEFAULT_INPUT_SIZE = (320, 320)  # where there is no data to follow
 SMALL_OBJECT_PIXELS = 28  # the input grows until small objects are about this wide
 SIDE_RANGE = (256, 640)  # of the square with the input's area
+_MAX_PLAIN_SHRINK = 3  # past this, a bilinear resize skips most pixels, and so needs antialiasing
 _OBJECT_ODDS = 0.005  # nearly every default box is background, and starting there saves the first epoch
 
 
@@ -79,8 +80,12 @@ def fit(settings: ModelSettings, options: EverydayOptions, train: Split | None) 
         fitted["strides"] = strides  # a level finer than the backbone's finest map does not exist
         if train:
             fitted["anchor_shapes"] = fit_shapes(relative_sizes(train) * size[::-1], strides, options.shapes_per_cell)
-    scaling = {"op": "normalize", "mean": layout.mean, "std": layout.std}
-    preprocess = tuple(scaling | step if step.get("op") == "normalize" else step for step in settings.preprocess)
+    shrinks_far = train is not None and _native_side(train) > _MAX_PLAIN_SHRINK * math.sqrt(size[0] * size[1])
+    unsaid: dict[Any, dict[str, Any]] = {
+        "resize": {"antialias": shrinks_far},
+        "normalize": {"mean": layout.mean, "std": layout.std},
+    }
+    preprocess = tuple(unsaid.get(step.get("op"), {}) | step for step in settings.preprocess)
     return replace(settings, input_size=size, options=settings.options | fitted, preprocess=preprocess)
 
 
@@ -92,10 +97,15 @@ def fit_input_size(split: Split | None, scale: float = 1.0) -> tuple[int, int]:
     # AP weighs classes equally, so each class has the same say however rare it is.
     weights = 1 / np.bincount(split.labels)[split.labels]
     small = np.quantile(relative, 0.2, weights=weights, method="inverted_cdf")
-    native = np.median(np.sqrt(split.sizes.prod(axis=1, dtype=np.float64)))
-    side = scale * min(np.clip(SMALL_OBJECT_PIXELS / small, *SIDE_RANGE), max(native, SIDE_RANGE[0]))
+    least, most = SIDE_RANGE
+    side = max(scale * min(SMALL_OBJECT_PIXELS / small, most, _native_side(split)), least * max(scale, 1))
     widening = math.exp(np.log(split.sizes[:, 0] / split.sizes[:, 1]).mean() / 2)
     return max(round(side / widening / 32), 2) * 32, max(round(side * widening / 32), 2) * 32
+
+
+def _native_side(split: Split) -> float:
+    """Of the square with the usual image's area."""
+    return float(np.median(np.sqrt(split.sizes.prod(axis=1, dtype=np.float64))))
 
 
 def relative_sizes(split: Split) -> np.ndarray:

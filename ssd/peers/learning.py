@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import torch
 
+from ssd.files import read_history
 from ssd.peers.frame import Contest, Context, run_ssd
 from ssd.peers.stock_training import fit_ssdlite
 from ssd.training.events import Evaluation
@@ -74,7 +74,7 @@ def equal_time(context: Context) -> Iterator[Contest]:
 def _train(context: Context, folder: Path, *words: str) -> list[Evaluation]:
     data = [f"data.root={context.data.root}"] if context.data.root else []
     run_ssd("train", "+experiment=ssd", "stages=[train]", "device=cpu", *data, f"output_dir={folder}", *words)
-    return msgspec.json.Decoder().decode_lines((folder / "history.jsonl").read_bytes())
+    return read_history(folder)
 
 
 def _seconds_to_target(curve: list[Evaluation]) -> float:

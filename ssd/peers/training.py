@@ -88,7 +88,7 @@ def stock_steps(
 def reference_config(experiment: str, preset: str, *words: str) -> TrainConfig:
     """`experiment`, with the augmentation that torchvision calls `preset`."""
     augment = compose("train", [f"+experiment={'ssd300_vgg16' if preset == 'ssd' else 'ssdlite320'}"]).augment
-    settings = ["model.pretrained=false", "train.cache_mb=0", "train.epochs=100000", *words]
+    settings = ["model.pretrained=false", "train.cache_mb=0", "train.epochs=100000", "train.compile=false", *words]
     return compose("train", [f"+experiment={experiment}", *settings], {"augment": augment})
 
 

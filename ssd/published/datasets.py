@@ -25,6 +25,12 @@ def open_images_classes() -> list[str]:
     return resources.files(__package__).joinpath("openimages_classes.txt").read_text("utf-8").splitlines()
 
 
+def voc_classes() -> list[str]:
+    vehicles = ["aeroplane", "bicycle", "boat", "bus", "car", "motorbike", "train"]
+    indoor = ["bottle", "chair", "diningtable", "pottedplant", "sofa", "tvmonitor"]
+    return sorted(["person", "bird", "cat", "cow", "dog", "horse", "sheep", *vehicles, *indoor])
+
+
 @dataclass(frozen=True)
 class OfficialSet:
     name: str
@@ -49,3 +55,4 @@ class OfficialSet:
 
 COCO = OfficialSet("COCO 2017", coco_classes, {"train": 118_287, "val": 5_000}, {"train": 860_001, "val": 36_781})
 OPEN_IMAGES = OfficialSet("MLPerf's Open Images", open_images_classes, {"train": 1_170_301, "val": 24_781}, {})
+VOC07 = OfficialSet("VOC 2007", voc_classes, {"train": 5_011, "val": 4_952}, {"train": 15_662, "val": 14_976})

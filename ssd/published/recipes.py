@@ -6,7 +6,7 @@ from typing import Any
 from ssd.config.compose import Settings, compose, flatten
 from ssd.config.train import SPEED_SETTINGS
 from ssd.files import plain
-from ssd.published.results import REFERENCES, SSD
+from ssd.published.results import REFERENCES, SSD, reference_name
 from ssd.structures import Split
 
 # What decides the result. The device, the precision, the seed and the later stages do not count.
@@ -26,11 +26,11 @@ _FREE = {*SPEED_SETTINGS, "train.cache_mb"}
 
 def departures(settings: Mapping[str, Any], splits: Sequence[Split]) -> list[str]:
     """Empty only for the reference's recipe on its whole data set. `settings` is a plain training config."""
-    architecture = settings["model"]["architecture"]
-    reference = REFERENCES.get(architecture)
+    name = reference_name(settings["name"], settings["model"]["architecture"])
+    reference = REFERENCES.get(name)
     if reference is None or reference.training is None:
-        return [f"model={architecture} has no published training result"]
-    ours, theirs = flatten(settings), flatten(plain(compose("train", [f"+experiment={architecture}"])))
+        return [f"model={name} has no published training result"]
+    ours, theirs = flatten(settings), flatten(plain(compose("train", [f"+experiment={name}"])))
     free = _FREE | set(reference.benchmark.tunable if reference.benchmark else ())
     if reference.benchmark is SSD:
         free = (free | _legal_for_ssd(ours, theirs)) - ({"schedule.warmup"} if not ours["schedule.warmup"] else set())

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from ssd.published.datasets import COCO, OPEN_IMAGES, OfficialSet
+from ssd.published.datasets import COCO, OPEN_IMAGES, VOC07, OfficialSet
 
 
 @dataclass(frozen=True)
 class Figure:
-    AP: float  # COCO's, as a fraction
+    AP: float  # COCO's, or on VOC its 11-point mAP, as a fraction
     tolerance: float  # a measurement passes at AP - tolerance or above
     source: str
 
@@ -44,9 +44,11 @@ RETINANET = Benchmark("retinanet", "5.1.0", (*_HYPERPARAMETERS, "schedule.warmup
 _TRAINING = "https://github.com/mlcommons/training/tree/master/retired_benchmarks"
 _INFERENCE = "https://github.com/mlcommons/inference/tree/{}/vision/classification_and_detection"
 _TORCHVISION = "https://github.com/pytorch/vision/tree/main/references/detection"
+_SSD_PAPER = Figure(0.68, 0.0, "https://arxiv.org/abs/1512.02325")  # SSD300, trained on 2007 trainval alone
 _SSD_TARGET = Figure(0.23, 0.0, f"{_TRAINING}/ssd-v1")
 
-# By architecture. MLPerf's tolerances are its own: none on a training target, and 1% in inference. torchvision
+# By experiment, which but for voc07 is named after its architecture.
+# MLPerf's tolerances are its own: none on a training target, and 1% in inference. torchvision
 # gives none, so those are this project's: 0.1 points for the same weights, and 0.5 for another seed.
 REFERENCES = {
     "mlperf_ssd300": Reference(COCO, _SSD_TARGET, _SSD_TARGET, SSD),
@@ -59,7 +61,13 @@ REFERENCES = {
     ),
     "ssd300_vgg16": Reference(COCO, Figure(0.251, 0.001, _TORCHVISION), Figure(0.251, 0.005, _TORCHVISION)),
     "ssdlite320": Reference(COCO, Figure(0.213, 0.001, _TORCHVISION), Figure(0.213, 0.005, _TORCHVISION)),
+    "voc07": Reference(VOC07, _SSD_PAPER, _SSD_PAPER),
 }
+
+
+def reference_name(experiment: str, architecture: str) -> str:
+    """The key in `REFERENCES` that a run is held to, if there is one."""
+    return experiment if experiment in REFERENCES and architecture not in REFERENCES else architecture
 
 
 def benchmark_of(architecture: str) -> Benchmark | None:

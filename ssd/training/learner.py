@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -11,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._triton import has_triton
 
 from ssd.config.train import Recipe
 from ssd.data.loader import Batch
@@ -25,10 +27,13 @@ from ssd.training.cpu_kernels import use_fast_cpu_kernels
 from ssd.training.cuda_graphs import GraphedPasses
 from ssd.training.distillation import Student, Teacher, imitation_error
 from ssd.training.optimizer import build_optimizer, step_in_the_kernel, step_on_the_host
+from ssd.training.timetable import Timetable
 
 _EMA_STEPS = (12, 5000)  # the shortest and longest span of the running average
 # BatchNorm's own average lags the weights. Averaged again, its statistics would belong to older weights than the EMA's.
 _NORM_MOMENTUM_UNDER_EMA = 0.5
+_IMAGES_TO_REPAY_TUNING = 300_000  # cuDNN takes tens of seconds to time its kernels
+_IMAGES_TO_REPAY_COMPILING = 2_000_000  # it takes a minute or two, and saves about a fifth of each step
 _MIN_IMAGES_FOR_NORM = 8
 _STATISTICS = ("running_mean", "running_var")
 
@@ -36,9 +41,12 @@ _STATISTICS = ("running_mean", "running_var")
 class Learner:
     """Trains a private copy of `detector`, which itself receives the weights to score and keep."""
 
-    def __init__(self, detector: Detector, recipe: Recipe, batch_size: int) -> None:
+    def __init__(self, detector: Detector, recipe: Recipe, timetable: Timetable) -> None:
         self.recipe = recipe
         self.device = pick_device(recipe.device)
+        batch_size, images = timetable.batch_size, timetable.batch_size * timetable.total_steps
+        self.compiled = repays_compiling(self.device, images) if recipe.train.compile is None else recipe.train.compile
+        torch.backends.cudnn.benchmark = images >= _IMAGES_TO_REPAY_TUNING
         self.precision = pick_precision(recipe.precision, self.device)
         self.teacher: Teacher | None = None
         live: Any = copy.deepcopy(detector).cpu()
@@ -56,7 +64,7 @@ class Learner:
         self.network: nn.Module = self.live
         if world_size() > 1:
             self.network = _data_parallel(self.live)
-        if recipe.train.compile:
+        if self.compiled:
             self._compile()
         # DDP exchanges gradients from Python hooks, which a replayed graph would skip.
         replays = self.device.type == "cuda" and recipe.train.cuda_graphs and world_size() == 1
@@ -174,7 +182,7 @@ class Learner:
             torch.cuda.set_device(self.device)
         else:
             keep_freed_memory()
-            if not self.recipe.train.compile:
+            if not self.compiled:
                 use_fast_cpu_kernels(live)
         if norm == "sync" and world_size() > 1:
             if self.device.type != "cuda":
@@ -192,6 +200,13 @@ class Learner:
                 elif not isinstance(layer, nn.SyncBatchNorm):
                     layer.register_forward_pre_hook(_use_running_statistics_on_one_value)
         return live
+
+
+def repays_compiling(device: torch.device, images: int) -> bool:
+    """Only on one GPU, where it has been measured, and with the Triton and the C compiler that it needs."""
+    if device.type != "cuda" or world_size() > 1 or images < _IMAGES_TO_REPAY_COMPILING:
+        return False
+    return has_triton() and bool(shutil.which("gcc") or shutil.which("clang"))
 
 
 def pick_norm(name: str, device: torch.device, batch_size: int, ranks: int) -> str:

@@ -34,7 +34,6 @@ from ssd.training.validation import Validation
 log = logging.getLogger(__name__)
 
 _CUDA_READBACK_STEPS = 20  # reading a loss makes the host wait for the GPU
-_IMAGES_TO_REPAY_TUNING = 300_000  # cuDNN takes tens of seconds to time its kernels
 _MAX_OVERFLOWS = {"fp16": 25, "bf16": 5, "fp32": 5}  # fp16 overflows while its loss scale settles
 _MIN_SECONDS_BETWEEN_SAVES = 10  # or tiny epochs would spend their time writing
 
@@ -58,10 +57,7 @@ class Trainer:
         if self.timetable.batch_size < distributed.world_size():
             raise SsdError(f"train.batch_size is over all ranks, so it must be at least {distributed.world_size()}")
         self.augmentation = Augmentation(recipe.augment, detector.spec)
-        self.learner = Learner(detector, recipe, self.timetable.batch_size)
-        torch.backends.cudnn.benchmark = (
-            self.timetable.total_steps * self.timetable.batch_size >= _IMAGES_TO_REPAY_TUNING
-        )
+        self.learner = Learner(detector, recipe, self.timetable)
         self.state = RunState()
         self._last_images: list[int] = []
         self._unread_losses: list[tuple[torch.Tensor, list[int], float]] = []

@@ -8,14 +8,20 @@ import pytest
 import timm
 import torch
 
-from ssd.boxes import iou
+from ssd.boxes import encode, iou
 from ssd.config.compose import compose
 from ssd.data.dataset import open_dataset
 from ssd.errors import SsdError
+from ssd.evaluation.measure import measure
+from ssd.evaluation.metrics import Source
+from ssd.evaluation.table import DetectionTable
 from ssd.models import build_detector, make_spec, untrained_detector
 from ssd.models.backbones import Pretrained, TimmBackbone
 from ssd.models.everyday import fit_input_size
+from ssd.models.postprocess import Postprocess
+from ssd.structures import Detections
 from ssd.training.start import recipe_of
+from tests.evaluation.cases import make_split
 from tests.runs import ROOT, TINY_MODEL
 
 
@@ -70,7 +76,13 @@ def test_folding_frozen_layers_keeps_the_pretrained_features(name, tmp_path):
 
 def test_offline_the_error_says_how_to_go_on(scenes, tmp_path):
     offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
-    command = [sys.executable, ROOT / "train.py", f"data.root={scenes}", f"output_dir={tmp_path / 'run'}"]
+    command = [
+        sys.executable,
+        ROOT / "train.py",
+        f"data.root={scenes}",
+        f"output_dir={tmp_path / 'run'}",
+        "model.pretrained=imagenet",
+    ]
     result = subprocess.run(command, env=offline, capture_output=True, text=True)
     [line] = result.stderr.splitlines()
     assert result.returncode == 1 and "model.backbone_file=FILE" in line and "model.pretrained=false" in line
@@ -107,3 +119,33 @@ def test_default_boxes_suit_the_levels_of_a_backbone_with_no_fine_map():
 )
 def test_a_backbone_from_scratch_learns_at_the_full_rate(overrides, factor):
     assert recipe_of(compose("train", overrides)).optimizer.backbone_lr_factor == factor
+
+
+@pytest.mark.parametrize(("image", "antialias"), [((1024, 768), False), ((4000, 3000), True)])
+def test_photos_far_larger_than_the_input_are_antialiased(scenes, image, antialias):
+    spec = make_spec(compose("train").model, ["a"], with_boxes(scenes, image, np.divide(image, 20)))
+    assert spec.preprocess[0]["antialias"] == antialias
+
+
+def test_the_sizes_differ_in_pixels_only_where_there_are_pixels_to_spare(scenes):
+    detailed, plain = with_boxes(scenes, (1000, 1000), (50, 50)), with_boxes(scenes, (200, 200), (90, 90))
+    assert [fit_input_size(detailed, scale)[0] for scale in (0.75, 1)] == [416, 576]
+    assert [fit_input_size(plain, scale)[0] for scale in (0.75, 1)] == [256, 256]
+
+
+@pytest.mark.parametrize("count", [170, 330])
+def test_every_object_of_a_crowded_image_is_kept_and_scored(count):
+    """From the outputs of a perfect network, in which ten default boxes answer for each object."""
+    corners = [(x, y, x + 20, y + 20) for y in range(0, 480, 24) for x in range(0, 480, 24)][:count]
+    split = make_split([[(0, *box) for box in corners]], classes=["a"])
+    config = compose("train", [*TINY_MODEL, "model.input_size=[480,480]"])
+    detector = build_detector(make_spec(config.model, split.classes, split))
+    owners = torch.arange(len(detector.anchors)) // 10
+    truth = torch.tensor(corners).float()[owners.clamp(max=count - 1)]
+    logits = (5 - owners / 100).where(owners < count, -20)
+    deltas = encode(truth, detector.anchors, detector.box_weights)
+    boxes, scores, labels, (kept,) = Postprocess(detector)(logits[None, :, None], deltas[None])
+    found = DetectionTable.stack([Detections(*(part[0, :kept].numpy() for part in (boxes, scores, labels)))])
+    metrics = measure(split, found, Source("perfect"), config.evaluation)
+    assert (kept, metrics.coco["AP"]) == (count, pytest.approx(1))
+    assert f"up to {metrics.max_detections} detections" in metrics.caveats[0]

@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import PIL.Image
 import pytest
 
 from ssd.cli import reproduce
@@ -18,6 +19,7 @@ from ssd.published.verdict import Run, converges_like_reference, judge_runs, jud
 from ssd.structures import Split
 from tests.models.references.cases import experiment
 from tests.published.made_up_runs import write_run
+from tests.runs import TINY_MODEL
 
 
 def counted(name, images, boxes, classes):
@@ -148,3 +150,31 @@ def test_reproduce_trains_and_scores_on_any_data_but_never_passes_it(tmp_path):
     scored = reproduce.run(compose("reproduce", [weights, data, f"output_dir={tmp_path / 'score'}"]))
     assert (scored.model, scored.verdict) == ("ssdlite320", "not comparable")
     assert json.loads((tmp_path / "score/metrics.json").read_text())["engine"] == "pycocotools"
+
+
+def test_voc07_trains_on_trainval_and_is_judged_by_vocs_own_score_on_test(tmp_path):
+    for folder in ("JPEGImages", "Annotations", "ImageSets/Main"):
+        (tmp_path / "data" / folder).mkdir(parents=True)
+    corners = "<xmin>8</xmin><ymin>8</ymin><xmax>40</xmax><ymax>40</ymax>"
+    for name in "abc":
+        picture = PIL.Image.new("RGB", (64, 64))
+        picture.paste("white", (8, 8, 40, 40))
+        picture.save(tmp_path / f"data/JPEGImages/{name}.jpg")
+        annotation = f"<annotation><object><name>cat</name><bndbox>{corners}</bndbox></object></annotation>"
+        (tmp_path / f"data/Annotations/{name}.xml").write_text(annotation)
+    for listing, names in {"train": "a", "val": "b", "trainval": "a\nb", "test": "c"}.items():
+        (tmp_path / f"data/ImageSets/Main/{listing}.txt").write_text(names)
+    words = ["+experiment=voc07", f"data.root={tmp_path / 'data'}", *TINY_MODEL, "train.batch_size=2", "seeds=[0]"]
+    result = reproduce.run(
+        compose(
+            "reproduce",
+            [*words, "train.epochs=20", "augment=[]", "optimizer.lr_batch=1", f"output_dir={tmp_path / 'runs'}"],
+        )
+    )
+    metrics = json.loads((tmp_path / "runs/seed-0/metrics.json").read_text())
+    assert (result.model, result.published.AP, result.verdict) == ("voc07", 0.68, "not comparable")
+    assert result.reasons[:2] == [
+        "train has 2 images, where VOC 2007 has 5,011",
+        "val has 1 images, where VOC 2007 has 4,952",
+    ]
+    assert result.measured == metrics["voc_mAP"] > metrics["coco"]["AP"]

@@ -10,10 +10,14 @@ import timm
 import torch
 
 from ssd.checkpoint import load_detector, read_checkpoint
-from ssd.config.compose import compose
+from ssd.config.compose import compose, group_options
 from ssd.data.dataset import open_dataset
 from ssd.data.images import load_image
 from ssd.errors import SsdError
+from ssd.models import untrained_detector
+from ssd.models.loss import DetectionLoss
+from ssd.models.matching import Targets
+from ssd.preprocess.graph import Preprocess
 from ssd.preprocess.host import stretch
 from ssd.training.events import Sink
 from ssd.training.learner import pick_norm
@@ -215,3 +219,15 @@ def test_the_default_batch_rate_and_normalisation_suit_the_ranks(ranks, batch_si
     assert base_lr(config.optimizer, batch_size) == pytest.approx(config.optimizer.lr * (batch_size / 8) ** 0.5)
     assert pick_norm("auto", torch.device("cuda"), batch_size, ranks) == norm
     assert pick_norm("auto", torch.device("cuda"), 8 * ranks, ranks) == "local"
+
+
+@pytest.mark.parametrize("experiment", sorted(set(group_options("experiment")) - {"pretrain"}))
+def test_no_recipes_pass_reads_a_value_back(experiment):
+    """A CUDA graph cannot wait for the device. Meta tensors have no values, so they show where a pass would."""
+    config = compose("train", [f"+experiment={experiment}", "model.input_size=[288,288]"])
+    detector = untrained_detector(config.model, ["a", "b"]).to("meta").train()
+    images = torch.empty(2, 288, 288, 3, dtype=torch.uint8, device="meta")
+    targets = Targets(torch.empty(2, 32, 4, device="meta"), torch.empty(2, 32, dtype=torch.int64, device="meta"))
+    loss = DetectionLoss(detector, config.loss)(*detector(Preprocess(detector.spec)(images)), targets)
+    (loss.classes + loss.boxes).backward()
+    assert all(each.grad.is_meta for each in detector.parameters() if each.requires_grad)
