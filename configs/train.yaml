@@ -70,7 +70,7 @@ teacher:
   weight: 4.0
 
 augment:  # classes of ssd.data.transforms or torchvision.transforms.v2, with their arguments
-  - {name: Mosaic}
+  - {name: Mosaic, p: 0.75}  # the rest are whole, or large objects would hardly ever be seen uncut
   - {name: RandomZoom, min_zoom: 0.6, max_zoom: 1.5}
   - {name: SafeHorizontalFlip}
   - {name: RandomPhotometricDistort, brightness: [0.75, 1.25], contrast: [0.75, 1.25], saturation: [0.7, 1.3], hue: [-0.02, 0.02], shuffle_channels: false}

@@ -1,5 +1,6 @@
 """Bytes that processes share through a mapped file, whether they were forked, spawned or started apart."""
 
+import ctypes
 import math
 import os
 import sys
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+_CLOSE_ON_EXEC = 1  # memfd_create's flag
 
 
 class SharedArray:
@@ -30,7 +33,10 @@ class SharedArray:
 
     def _new_file(self) -> Path:
         if sys.platform == "linux":  # in memory, outside /dev/shm's limit, and gone even if the process is killed
-            descriptor = os.memfd_create("ssd")
+            libc = ctypes.CDLL(None, use_errno=True)  # conda's Python is built without os.memfd_create
+            descriptor = libc.memfd_create(b"ssd", _CLOSE_ON_EXEC)
+            if descriptor < 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
             weakref.finalize(self, os.close, descriptor)
             return Path(f"/proc/{os.getpid()}/fd/{descriptor}")
         folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)

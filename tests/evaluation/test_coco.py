@@ -58,7 +58,8 @@ def test_a_raised_limit_scores_150_objects(engine):
     boxes = [(0, 20 * column, 0, 20 * column + 10, 10) for column in range(150)]
     split, found = make_split([boxes]), make_detections([[(*box, 0.9) for box in boxes]])
     assert score(split, found, engine, 300).coco["AP"] == pytest.approx(1)
-    assert score(split, found, engine).coco["AR100"] == pytest.approx(100 / 150)
+    assert score(split, found, engine).coco["AP"] == pytest.approx(1)  # the default follows the data
+    assert score(split, found, engine, 100).coco["AR100"] == pytest.approx(100 / 150)
 
 
 @engines

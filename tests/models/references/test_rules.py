@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from torch.optim import lr_scheduler
 from torchvision.models.detection._utils import Matcher, SSDMatcher
 from torchvision.ops import box_iou, nms
@@ -83,7 +84,7 @@ def test_a_step_moves_all_but_the_frozen_tensors(name, overrides, frozen):
     height, width = detector.spec.input_size
     images = torch.randint(0, 256, (1, height, width, 3), dtype=torch.uint8)
     boxes = np.float32([[[10, 20, 40, 50], [5, 5, width - 5, height - 5]]])
-    learner = Learner(detector, config, 32)
+    learner = Learner(detector, config, Timetable.for_images(32, replace(config.train, batch_size=32), config.schedule))
     learner.step([Batch(images, boxes, np.zeros((1, 2), np.int64), [0], {}, True)], 0, 1.0)
     learner.publish()
     still = {key for key, each in before.items() if torch.equal(each, detector.state_dict()[key])}
