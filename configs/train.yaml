@@ -16,7 +16,8 @@ device: auto  # auto, cpu, cuda, cuda:N or mps
 precision: auto  # fp32, bf16 or fp16; auto uses bf16 where it is native
 
 train:
-  epochs: null  # null is 20, or up to 100 until training has seen images_per_class for each class
+  epochs: null  # null is min_epochs, or up to 100 until training has seen images_per_class for each class
+  min_epochs: 20
   images_per_class: 4000
   max_steps: null  # the schedule shrinks to fit whichever of these three limits comes first
   max_minutes: null

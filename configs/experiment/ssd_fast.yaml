@@ -9,4 +9,5 @@ model:
   input_scale: 0.75
 
 train:
+  min_epochs: 8
   images_per_class: 1500

@@ -16,7 +16,7 @@ from ssd.errors import SsdError
 from ssd.files import new_output_dir, write_bytes, write_result
 from ssd.peers import WORKS
 from ssd.peers.frame import Context, Outcome, hold
-from ssd.runtimes.machine import usable_cores
+from ssd.runtimes.machine import usable_core_ids, usable_cores
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ def _only_cores(count: int) -> Iterator[None]:
         return
     if not hasattr(os, "sched_setaffinity"):
         raise SsdError("this system cannot confine a process to some of its cores: leave threads unset")
-    before = os.sched_getaffinity(0)
+    before = usable_core_ids()
     os.sched_setaffinity(0, sorted(before)[-count:])
     try:
         yield

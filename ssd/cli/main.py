@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import os
 import sys
 import textwrap
 import warnings
@@ -44,6 +45,8 @@ def run_command(command: str, argv: Sequence[str] | None = None) -> int:
         print(_help(command))
         return 0
     _show_only_our_messages()
+    # Read when torch is imported. Its idle threads otherwise spin so long that one busy core stalls a step for seconds.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
         # A run that fails does not cost the rest of a sweep.
         return max([_run(command, config) for config in configs_for(command, words)])

@@ -25,6 +25,7 @@ from ssd.training.faults import explained
 from ssd.training.loop import Trainer
 from ssd.training.mlperf_log import MlperfLog, Submission
 from ssd.training.run_folder import RunFolder
+from ssd.training.spare_cores import SpareCores
 from ssd.training.start import initial_detector, recipe_of, trainable
 from ssd.training.validation import scoring_batch_size, validate
 
@@ -35,15 +36,16 @@ def run(config: TrainConfig) -> Path:
     """Returns the run's folder."""
     pick_device(config.device)
     clock_start = time.monotonic()
+    cores = SpareCores()
     dataset = open_dataset(config.data)
     settings = _settings(config)
-    with ExitStack() as ownership, distributed.session():
+    with closing(cores), ExitStack() as ownership, distributed.session():
         folder = distributed.on_first_rank(lambda: RunFolder.choose(config.resume or config.output_dir, settings))
         distributed.on_first_rank(lambda: ownership.enter_context(folder.claim(settings, bool(config.resume))))
         stages = distributed.on_first_rank(lambda: folder.remaining(config.stages))
         distributed.on_first_rank(lambda: folder.bind(_identity(dataset), settings))
         if "train" in stages:
-            _train(config, dataset, folder, clock_start)
+            _train(config, dataset, folder, clock_start, cores)
             distributed.on_first_rank(lambda: folder.finish("train"))
         if "evaluate" in stages:
             weights, batch_size = _weights(config, folder), scoring_batch_size(config.train)
@@ -95,7 +97,7 @@ def _weights(config: TrainConfig, folder: RunFolder) -> Path:
     return weights
 
 
-def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start: float) -> None:
+def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start: float, cores: SpareCores) -> None:
     distributed.on_first_rank(lambda: check_before_training(dataset, folder.path))
     split = trainable(dataset.split("train"), config.train)
     latest = distributed.on_first_rank(folder.latest_checkpoint)
@@ -104,7 +106,7 @@ def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start
         detector = detector_from(checkpoint, latest)
     else:
         detector = initial_detector(config.model, split, config.weights, config.seed)
-    sinks: list[Sink] = []
+    sinks: list[Sink] = [cores]
     scoring = partial(validate, split=dataset.split("val"), settings=config.evaluation)
     recipe = recipe_of(config)
     if checkpoint and "batch_size" in checkpoint["training"]:  # which stays, though the number of ranks may not

@@ -41,7 +41,8 @@ class LoopSettings(Record, frozen=True):
     checkpoint_minutes: Positive
     compile: bool | None
     tensorboard: bool
-    # The runs of version 0.1 store neither.
+    # The runs of version 0.1 store none of these.
+    min_epochs: Count = 20
     cuda_graphs: bool = True
     images_per_class: Count = 800
 

@@ -18,7 +18,7 @@ _LINE = "epoch {epoch:>3} {seconds:6.0f} s {images_per_s:7.1f} images/s  loss {l
 
 
 class Sink:
-    """Ignores every event. Sinks live on rank 0; epochs count from 1."""
+    """Ignores every event. Sinks that write live on rank 0; epochs count from 1."""
 
     def started(self, step: int, history: Sequence[Evaluation]) -> None:
         """`step` is above 0 in a resumed run."""

@@ -25,6 +25,7 @@ _ADDED_SINCE_VERSION_0_1 = {  # as such a run is given them
     "teacher.name": None,
     "teacher.weight": 4.0,
     "model.input_scale": 1.0,
+    "train.min_epochs": 20,
     "train.images_per_class": 800,
     "train.cuda_graphs": True,
 }

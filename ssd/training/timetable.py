@@ -8,7 +8,7 @@ from ssd.config.train import LoopSettings, ScheduleSettings
 _MIN_CLASSES = 3  # fewer need as long, since most of the work is on the boxes
 _SYNTHETIC_EPOCHS = 10  # the generated scenes are easy
 _MIN_IMAGES_PER_RANK = 4  # fewer leave a device idle, and BatchNorm with little to go by
-_EPOCH_RANGE = (20, 100)
+_MAX_EPOCHS = 100
 _BATCH_RANGE = (8, 64)
 _EVALUATIONS = 12
 
@@ -38,7 +38,8 @@ class Timetable:
         batch_size = settings.batch_size or max(by_data, _MIN_IMAGES_PER_RANK * ranks)
         steps_per_epoch = max(images // batch_size, 1) if settings.drop_last else math.ceil(images / batch_size)
         seen = settings.images_per_class * max(classes, _MIN_CLASSES)
-        epochs = settings.epochs or (_SYNTHETIC_EPOCHS if synthetic else _clamp(round(seen / images), *_EPOCH_RANGE))
+        fitted = _clamp(round(seen / images), settings.min_epochs, _MAX_EPOCHS)
+        epochs = settings.epochs or (min(fitted, _SYNTHETIC_EPOCHS) if synthetic else fitted)
         total_steps = min(epochs * steps_per_epoch, settings.max_steps or epochs * steps_per_epoch)
         eval_every = settings.eval_every or max(round(total_steps / steps_per_epoch / _EVALUATIONS), 1)
         max_seconds = 60 * (settings.max_minutes or math.inf)
