@@ -27,6 +27,7 @@ from ssd.training.mlperf_log import MlperfLog, Submission
 from ssd.training.run_folder import RunFolder
 from ssd.training.spare_cores import SpareCores
 from ssd.training.start import initial_detector, recipe_of, trainable
+from ssd.training.timetable import Timetable
 from ssd.training.validation import scoring_batch_size, validate
 
 log = logging.getLogger(__name__)
@@ -36,16 +37,15 @@ def run(config: TrainConfig) -> Path:
     """Returns the run's folder."""
     pick_device(config.device)
     clock_start = time.monotonic()
-    cores = SpareCores()
     dataset = open_dataset(config.data)
     settings = _settings(config)
-    with closing(cores), ExitStack() as ownership, distributed.session():
+    with ExitStack() as ownership, distributed.session():
         folder = distributed.on_first_rank(lambda: RunFolder.choose(config.resume or config.output_dir, settings))
         distributed.on_first_rank(lambda: ownership.enter_context(folder.claim(settings, bool(config.resume))))
         stages = distributed.on_first_rank(lambda: folder.remaining(config.stages))
         distributed.on_first_rank(lambda: folder.bind(_identity(dataset), settings))
         if "train" in stages:
-            _train(config, dataset, folder, clock_start, cores)
+            _train(config, dataset, folder, clock_start)
             distributed.on_first_rank(lambda: folder.finish("train"))
         if "evaluate" in stages:
             weights, batch_size = _weights(config, folder), scoring_batch_size(config.train)
@@ -97,7 +97,8 @@ def _weights(config: TrainConfig, folder: RunFolder) -> Path:
     return weights
 
 
-def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start: float, cores: SpareCores) -> None:
+def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start: float) -> None:
+    cores = SpareCores()
     distributed.on_first_rank(lambda: check_before_training(dataset, folder.path))
     split = trainable(dataset.split("train"), config.train)
     latest = distributed.on_first_rank(folder.latest_checkpoint)
@@ -109,13 +110,15 @@ def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start
     sinks: list[Sink] = [cores]
     scoring = partial(validate, split=dataset.split("val"), settings=config.evaluation)
     recipe = recipe_of(config)
-    if checkpoint and "batch_size" in checkpoint["training"]:  # which stays, though the number of ranks may not
-        recipe = replace(recipe, train=replace(recipe.train, batch_size=checkpoint["training"]["batch_size"]))
+    if checkpoint:  # the batch stays, though the number of ranks may not; version 0.1 stored none and chose as for one
+        as_for_one = Timetable.for_images(len(split), config.train, config.schedule).batch_size
+        batch_size = checkpoint["training"].get("batch_size", as_for_one)
+        recipe = replace(recipe, train=replace(recipe.train, batch_size=batch_size))
     trainer = Trainer(detector, split, scoring, recipe, folder.checkpoints, sinks)
     if checkpoint:
         trainer.restore(checkpoint["training"])
     log.info(trainer.describe())
-    with ExitStack() as open_sinks:
+    with closing(cores), ExitStack() as open_sinks:
         if distributed.rank() == 0:
             submission = Submission.of(config, _settings(config), dataset, trainer.timetable)
             mlperf_log = MlperfLog(folder.path / "mlperf.log", submission, clock_start)

@@ -17,6 +17,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from ssd.config.migration import upgrade
 from ssd.errors import SsdError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -100,8 +101,7 @@ def read_settings(path: Path) -> Settings:
         raise SsdError(f"cannot read settings from {path}: {' '.join(str(error).split())}") from error
     if not isinstance(tree, dict):
         raise SsdError(f"{path} does not hold `key: value` settings")
-    if isinstance(tree.get("train"), dict):
-        tree["train"].pop("device_augment", None)  # in every run of version 0.1; it changed only the speed
+    upgrade(tree)
     return tree
 
 

@@ -24,6 +24,8 @@ SPEED_SETTINGS = tuple(
 
 class LoopSettings(Record, frozen=True):
     epochs: Count | None
+    min_epochs: Count
+    images_per_class: Count
     max_steps: Count | None
     max_minutes: Positive | None
     target_ap: Fraction | None
@@ -40,11 +42,8 @@ class LoopSettings(Record, frozen=True):
     cache_mb: Natural
     checkpoint_minutes: Positive
     compile: bool | None
+    cuda_graphs: bool
     tensorboard: bool
-    # The runs of version 0.1 store none of these.
-    min_epochs: Count = 20
-    cuda_graphs: bool = True
-    images_per_class: Count = 800
 
 
 class OptimizerSettings(Record, frozen=True):

@@ -41,6 +41,8 @@ class CarriedOver:
 def carry_over(source: Detector, target: Detector) -> CarriedOver:
     """Copy into `target` all that fits. Box and background rows stay, and class rows follow their names."""
     given, wanted = source.state_dict(), target.state_dict()
+    if _finest_stride(source) != _finest_stride(target):  # layers of the same name would be on other levels
+        given = {key: tensor for key, tensor in given.items() if key.startswith("backbone.")}
     old_fields, new_fields = _fields(source), _fields(target)
     lead = new_fields - len(target.spec.classes)
     old_rows = {name: row for row, name in enumerate(source.spec.classes, lead)}
@@ -49,7 +51,10 @@ def carry_over(source: Detector, target: Detector) -> CarriedOver:
 
     def load(key: str, old: Tensor, new: Tensor) -> bool:
         if not _CLASS_TENSOR.fullmatch(key):
-            return old.shape == new.shape and new.copy_(old) is new
+            if old.shape != new.shape:
+                return False
+            new.copy_(old)
+            return True
         old, new = old.unflatten(0, (-1, old_fields)), new.unflatten(0, (-1, new_fields))
         if old[:, 0].shape != new[:, 0].shape:
             return False
@@ -66,6 +71,11 @@ def carry_over(source: Detector, target: Detector) -> CarriedOver:
         kept_classes=names,
         new_classes=tuple(name for name in target.spec.classes if name not in names),
     )
+
+
+def _finest_stride(detector: Detector) -> int | None:
+    """Where the levels can be chosen."""
+    return min(detector.spec.options.get("strides", ()), default=None)
 
 
 def _fields(detector: Detector) -> int:

@@ -51,7 +51,7 @@ class GraphedPasses:
 
     def _capture(self, function: Pass, inputs: list[Tensor]) -> _Captured:
         graph = torch.cuda.CUDAGraph()
-        # The loader's thread pins memory meanwhile, which the default mode takes for an error.
+        # A program's other threads may use CUDA meanwhile, which the default mode takes for an error.
         with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             totals = function(*inputs)
         return _Captured(graph, inputs, totals)

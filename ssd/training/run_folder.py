@@ -21,14 +21,6 @@ _MAY_CHANGE_ON_RESUME = (
     *("stages", "device", "precision", "data.root", "model.backbone_file", "evaluation", "export", "benchmark"),
     *SPEED_SETTINGS,
 )
-_ADDED_SINCE_VERSION_0_1 = {  # as such a run is given them
-    "teacher.name": None,
-    "teacher.weight": 4.0,
-    "model.input_scale": 1.0,
-    "train.min_epochs": 20,
-    "train.images_per_class": 800,
-    "train.cuda_graphs": True,
-}
 _LOCK = ".lock"
 
 
@@ -83,9 +75,7 @@ class RunFolder:
             lock.release()
 
     def differences(self, settings: Mapping[str, Any], ignored: tuple[str, ...] = ()) -> list[str]:
-        if not self._config.exists():
-            return []
-        return _differences(_ADDED_SINCE_VERSION_0_1 | read_settings(self._config), settings, ignored)
+        return _differences(read_settings(self._config), settings, ignored) if self._config.exists() else []
 
     def latest_checkpoint(self) -> Path | None:
         return next((path for name in ("last.pt", "previous.pt") if (path := self.checkpoints / name).exists()), None)

@@ -28,12 +28,12 @@ class SpareCores(Sink):
         self._since, self._others_before = time.monotonic(), seconds_used_by_others()
 
     def started(self, step: int, history: Sequence[Evaluation]) -> None:
-        self.adjust()
+        self._adjust()
 
     def stepped(self, step: int, share_done: float, loss: float, lr_factor: float) -> None:
-        self.adjust()
+        self._adjust()
 
-    def adjust(self) -> None:
+    def _adjust(self) -> None:
         now = time.monotonic()
         if self._fixed or now - self._since < _WINDOW_SECONDS:
             return

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ssd.config.train import LoopSettings, ScheduleSettings
 
-_MIN_CLASSES = 3  # fewer need as long, since most of the work is on the boxes
+_MIN_CLASSES = 5  # fewer need as long, since most of the work is on the boxes
 _SYNTHETIC_EPOCHS = 10  # the generated scenes are easy
 _MIN_IMAGES_PER_RANK = 4  # fewer leave a device idle, and BatchNorm with little to go by
 _MAX_EPOCHS = 100

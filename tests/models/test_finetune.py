@@ -60,3 +60,8 @@ def test_a_head_of_the_same_size_but_another_layout_starts_afresh():
 def test_unrelated_architectures_are_refused():
     with pytest.raises(SsdError, match="no weight"):
         carry_over(build("ssdlite320", (64, 64), ["a"]), build("ssd", (64, 64), ["a"]))
+
+
+def test_levels_of_another_stride_get_only_the_backbone():
+    summary = carry_over(build("ssd", (64, 64), ["a"]), build("ssd", (64, 64), ["a"], "model.options.strides=[16,32]"))
+    assert {name.partition(".")[0] for name in summary.left} == {"neck", "head"} and "head.deltas.bias" in summary.left
