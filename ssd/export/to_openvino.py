@@ -107,11 +107,18 @@ def write(detector: Detector, path: Path, options: FileOptions) -> None:
 
 
 def open_stages(path: Path) -> Callable[[np.ndarray], Sequence[np.ndarray]]:
-    model = core().read_model(path)
-    model.add_outputs(list(STAGES))
-    stages = ov.Model([model.output(name) for name in STAGES], model.get_parameters())
-    compiled = core().compile_model(stages, "CPU", FLOAT32)
-    return lambda batch: compiled(batch).to_tuple()
+    """The pixels come from a model of their own. As an output, they would change how INT8 rounds its input."""
+    pixels, *raw = STAGES
+    front, whole = core().read_model(path), core().read_model(path)
+    front = ov.Model(front.add_outputs(pixels), front.get_parameters())
+    whole.add_outputs(raw)
+    to_pixels, to_raw = (core().compile_model(model, "CPU", FLOAT32) for model in (front, whole))
+
+    def stages(batch: np.ndarray) -> list[np.ndarray]:
+        outputs = to_raw(batch)
+        return [to_pixels(batch)[0], *(outputs[name] for name in raw)]
+
+    return stages
 
 
 def count_operations(path: Path) -> Counter[tuple[str, str]]:

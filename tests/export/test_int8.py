@@ -4,6 +4,7 @@ import pytest
 import torch
 from msgspec.structs import replace
 
+from ssd import pretrained
 from ssd.checkpoint import load_detector
 from ssd.config.compose import compose
 from ssd.config.export import FileOptions
@@ -107,3 +108,12 @@ def test_int8_is_judged_by_what_it_detects(tiny_checkpoint, splits, tmp_path, ch
         assert comparison.raw_error > 0.5 and not problems
     else:
         assert "confident detections" in problems[0]
+
+
+def test_an_int8_file_is_compared_with_its_own_raw_outputs(splits, tmp_path):
+    """In a deep network, an input that is rounded otherwise changes every detection."""
+    detector, path = load_detector(pretrained.DEFAULT), tmp_path / "model.xml"
+    write_int8(detector, splits[0], path, images=2)
+    images = [load_image(splits[1], 0)]
+    comparison = compare(path, open_runtime(path), InferenceModel(detector), images, FileOptions())
+    assert comparison.detections > 20 and comparison.unmatched == 0
