@@ -7,7 +7,6 @@ kept and stopped ones carry on, so repeat the command until it prints its tables
 """
 
 import argparse
-import json
 import statistics
 import subprocess
 import tempfile
@@ -58,9 +57,9 @@ def accuracy(run: Path, name: str) -> dict[str, Any]:
     return {"AP": coco["AP"], "AP50": coco["AP50"], "peer's AP": PEER_AP[name], "share": share, "INT8": int8["ratio"]}
 
 
-def ask_peer(python: Path, work: str, folder: Path) -> Any:
+def ask_peer(python: Path, work: str, folder: Path) -> str:
     command = [python, Path(__file__).with_name("yolo_peer.py"), work, folder]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
+    return subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8", check=True).stdout
 
 
 def median_ms(run: Any, items: list[Any]) -> Measure:
@@ -95,12 +94,19 @@ def our_training_seconds(experiment: str, data: Path, epochs: int, _: int) -> fl
     return epochs * (second["seconds"] - first["seconds"])
 
 
+def peer_training_seconds(python: Path, work: str, data: Path, _: int) -> float:
+    return PEER_EPOCHS * float(ask_peer(python, work, data).splitlines()[-1])
+
+
 def training_time(runs: dict[str, Path], data: Path, peer_python: Path, rounds: int) -> Outcome:
     ours: dict[str, Measure] = {
         experiment: partial(our_training_seconds, experiment, data, read_history(run)[-1]["epoch"])
         for experiment, run in runs.items()
     }
-    peers: dict[str, Measure] = {"peer": lambda _: PEER_EPOCHS * ask_peer(peer_python, "epoch", data)}
+    peers: dict[str, Measure] = {
+        "peer": partial(peer_training_seconds, peer_python, "epoch", data),
+        "peer on every core": partial(peer_training_seconds, peer_python, "epoch_on_every_core", data),
+    }
     return hold(Contest("training", "s", ours, peers), rounds)
 
 
@@ -147,6 +153,7 @@ def main() -> None:
                 "share of latency": beside(1 / outcome.ratios[outcome.peer].median, target.latency),
                 "training s": f"{seconds:.0f} / {peer_seconds:.0f}",
                 "share of training": beside(seconds / peer_seconds, target.training),
+                "with the peer on every core": f"{seconds / training.figures['peer on every core'].median:.3f}",
             }
         )
     setting = {"machine": provenance.machine(), "versions": provenance.versions()}

@@ -4,7 +4,6 @@ The networks have random weights, which changes no timing here and needs no down
 """
 
 import argparse
-import json
 import os
 import shutil
 import tempfile
@@ -38,11 +37,13 @@ def export(folder: Path) -> None:
         ov.save_model(quantized, folder / f"{name}_int8.xml")
 
 
-def second_epoch_seconds(data: Path) -> float:
-    """YOLO11n as shipped, with the epoch's validation."""
+def second_epoch_seconds(data: Path, every_core: bool) -> float:
+    """YOLO11n, with the epoch's validation. As shipped, it leaves one core free."""
     ends: list[float] = []
     model = YOLO("yolo11n.yaml")
     model.add_callback("on_fit_epoch_end", lambda _: ends.append(time.perf_counter()))
+    if every_core:
+        model.add_callback("on_train_epoch_start", lambda _: torch.set_num_threads(os.cpu_count() or 1))
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(data, Path(scratch, "data"))  # it writes caches beside the labels
         model.train(data=copy / "data.yaml", epochs=2, close_mosaic=0, device="cpu", plots=False, project=scratch)
@@ -51,8 +52,10 @@ def second_epoch_seconds(data: Path) -> float:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", choices=["export", "epoch"])
+    parser.add_argument("work", choices=["export", "epoch", "epoch_on_every_core"])
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
-    result = export(arguments.folder) if arguments.work == "export" else second_epoch_seconds(arguments.folder)
-    print(json.dumps(result))
+    if arguments.work == "export":
+        export(arguments.folder)
+    else:
+        print(second_epoch_seconds(arguments.folder, arguments.work == "epoch_on_every_core"))
