@@ -45,8 +45,14 @@ def settings(tiny_checkpoint):
     return compose("export", [f"weights={tiny_checkpoint}"]).export
 
 
-def test_the_layer_that_breaks_int8_goes_back_to_float(fragile, splits, settings, tmp_path):
-    path = tmp_path / "model_int8.xml"
+def test_the_layer_that_breaks_int8_goes_back_to_float(fragile, splits, settings, tmp_path, monkeypatch):
+    path, save = tmp_path / "model_int8.xml", Converted.save
+
+    def save_as_on_windows(converted, file, *network):
+        assert not file.exists(), "an earlier attempt may still be mapped"
+        save(converted, file, *network)
+
+    monkeypatch.setattr(Converted, "save", save_as_on_windows)
     report = write_accurate_int8(*fragile, *splits, replace(settings, min_int8_ratio=0.9), path)
     assert (report.status, len(report.float_layers)) == ("held", 1)
     assert "blends.2" in report.float_layers[0]

@@ -269,3 +269,18 @@ def test_export_refuses_an_openvino_that_would_run_nms_in_half_precision(tiny_ch
     monkeypatch.setattr(ov, "__version__", "2027.0.0-1")
     with pytest.raises(SsdError, match="openvino<2027"):
         write_model(load_detector(tiny_checkpoint), tmp_path / "model.xml")
+
+
+def test_cudas_libraries_are_loaded_before_an_onnx_session_needs_them(files, monkeypatch):
+    calls = []
+
+    def no_device(*_, **__):
+        calls.append("session")
+        raise RuntimeError("no device")
+
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr("onnxruntime.preload_dlls", lambda: calls.append("preload"))
+    monkeypatch.setattr("onnxruntime.InferenceSession", no_device)
+    with pytest.raises(SsdError, match="no device"):
+        open_runtime(files["onnx"])
+    assert calls == ["preload", "session"]

@@ -13,6 +13,7 @@ import torch
 from ssd.cli import evaluate
 from ssd.config.compose import compose
 from ssd.data.synthetic import write_scenes
+from ssd.training.learner import _data_parallel
 from tests.runs import finish, history, start, tiny, torchrun, train, wait_for, weights
 
 # SGD, since Adam turns rounding noise in a gradient near zero into a whole step.
@@ -130,3 +131,10 @@ with distributed.session():
 """)
     status, output = finish(start(script=tmp_path / "ranks.py", launcher=torchrun(2)))
     assert status == 0, output
+
+
+@pytest.mark.filterwarnings("error::FutureWarning", "error::DeprecationWarning")
+def test_ranks_are_joined_with_no_deprecated_option(request):
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    request.addfinalizer(torch.distributed.destroy_process_group)
+    assert not _data_parallel(torch.nn.BatchNorm1d(2)).will_sync_module_buffers()
