@@ -12,7 +12,9 @@ from ssd.data.augmentation import Augmentation
 from ssd.data.dataset import open_dataset
 from ssd.data.handedness import handed_classes
 from ssd.data.loader import BatchOrder
+from ssd.data.mosaic import Mosaic
 from ssd.data.samples import Samples
+from ssd.data.transforms.plan import Plan
 from ssd.models import make_spec
 from tests.runs import TINY_MODEL
 
@@ -102,3 +104,10 @@ def test_only_images_of_handed_classes_are_spared_the_flip(tmp_path):
 def test_classes_with_too_few_objects_are_not_judged(tmp_path):
     split = painted(tmp_path, [[ARROW], [mirrored(ARROW)]], images=4)
     assert not handed_classes(split).any() and not handed_classes(replace(split, classes=("a",))).any()
+
+
+def test_an_object_that_fills_a_tile_keeps_its_label():
+    for seed in range(20):
+        plan = Plan.start((100, 100), np.array([[5.0, 5.0, 95.0, 95.0]]))
+        Mosaic().crop(plan, np.array([0.3, 0.3]), np.random.default_rng(seed))
+        assert plan.boxes.tolist() == [[0, 0, 30, 30]]

@@ -38,7 +38,8 @@ class Plan:
     def reframe(self, left: int, top: int, width: int, height: int, min_visible: float = 0.0) -> None:
         """Make this rectangle the canvas: a crop where it lies inside the old one, padding where outside.
 
-        A box goes if none of it is left, or less than `min_visible` of its area.
+        A box is dropped if none of it is left, or less than `min_visible` of its area. One that is larger than the
+        new canvas is measured against the canvas, or an object that fills the view would be taught as background.
         """
         shift, limit = np.array([left, top] * 2), np.array([width, height] * 2)
         placed = (self.placed - shift).clip(0, limit)
@@ -46,7 +47,7 @@ class Plan:
         if self.mirrored:
             trimmed[[0, 2]] = -trimmed[[2, 0]]
         self.size, self.source, self.placed = (width, height), self.source + trimmed, placed
-        least = min_visible * areas(self.boxes)
+        least = min_visible * np.minimum(areas(self.boxes), width * height)
         self.boxes = (self.boxes - shift).clip(0, limit)
         self.keep((self.boxes[:, 2:] > self.boxes[:, :2]).all(axis=1) & (areas(self.boxes) >= least))
 
