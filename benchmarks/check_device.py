@@ -22,8 +22,8 @@ from typing import Any
 import ssd
 from ssd.benchmark import provenance
 from ssd.data.synthetic import cached_scenes
-from ssd.files import new_output_dir, read_history, read_result, write_result
-from ssd.runtimes.machine import usable_cores
+from ssd.system.files import new_output_dir, read_history, read_result, write_result
+from ssd.system.machine import usable_cores
 
 ROOT = Path(__file__).resolve().parents[1]
 SHORT_RUN = ("stages=[train]", "train.epochs=3", "train.eval_every=1", "model.input_size=[128,160]", "train.workers=2")
@@ -101,8 +101,8 @@ def same_losses(job: Job) -> Facts:
 
 
 def same_detections(job: Job) -> Facts:
+    from benchmarks.peers.agreement import agreement
     from ssd.data.images import read_image
-    from ssd.peers.agreement import agreement
 
     weights = job.folder / "plain" / "checkpoints" / "best.pt"
     images = [read_image(path) for path in sorted(cached_scenes().glob("val/*.jpg"))]

@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from tabulate import tabulate
 
+from benchmarks.peers.frame import Contest, Measure, Outcome, hold
 from ssd import api
 from ssd.benchmark import provenance
 from ssd.benchmark.probe import time_calls
 from ssd.data.images import read_image
-from ssd.files import read_history, read_result, write_result
-from ssd.peers.frame import Contest, Measure, Outcome, hold
 from ssd.runtimes import open_runtime
 from ssd.runtimes.openvino_core import core
+from ssd.system.files import read_history, read_result, write_result
 
 # Validation AP, as each set's users report it. docs/performance.md has the sources.
 PEER_AP = {"aquarium": 0.466, "road_signs": 0.821, "steel_defects": 0.409, "bccd_roboflow": 0.655}

@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 from ssd.config.compose import compose
 from ssd.data.dataset import open_dataset
-from ssd.published.datasets import coco_classes
+from ssd.reproduce.datasets import coco_classes
 
 COCO_NAMES = {
     "aeroplane": "airplane",

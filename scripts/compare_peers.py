@@ -3,6 +3,7 @@ from pathlib import Path
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])  # runs from a checkout with nothing installed
+    from benchmarks.peers import COMMAND
     from ssd.cli.main import run_command
 
-    raise SystemExit(run_command("compare_peers"))
+    raise SystemExit(run_command(COMMAND))

@@ -5,9 +5,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ssd.core.structures import Detections
     from ssd.errors import SsdError
-    from ssd.predictor import Predictor, load
-    from ssd.structures import Detections
+    from ssd.prediction.predictor import Predictor, load
 
 __version__ = "0.1.0"
 
@@ -17,7 +17,12 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 __all__ = ["Detections", "Predictor", "SsdError", "load"]
-_HOMES = {"Detections": "structures", "Predictor": "predictor", "SsdError": "errors", "load": "predictor"}
+_HOMES = {
+    "Detections": "core.structures",
+    "Predictor": "prediction.predictor",
+    "SsdError": "errors",
+    "load": "prediction.predictor",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -41,4 +41,4 @@ def _call(command: str, data: PathLike | None, overrides: tuple[str, ...], setti
     groups = [key for key, value in settings.items() if isinstance(value, str) and group_options(key)]
     choices = [f"{key}={settings.pop(key)}" for key in groups]
     values = settings | ({} if data is None else {"data.root": data})
-    return import_module(f"ssd.cli.{command}").run(compose(command, [*choices, *overrides], values))
+    return import_module(f"ssd.stages.{command}").run(compose(command, [*choices, *overrides], values))

@@ -8,11 +8,11 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from ssd.core.spec import ModelSpec
 from ssd.errors import SsdError
-from ssd.files import FORMAT_VERSION, check_format_version, replacing, write_bytes
 from ssd.models import build_detector
 from ssd.models.detector import Detector
-from ssd.spec import ModelSpec
+from ssd.system.files import FORMAT_VERSION, check_format_version, replacing, write_bytes
 
 
 def save_detector(

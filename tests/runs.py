@@ -37,7 +37,7 @@ def tiny(data, folder, *overrides):
 
 
 def train(*overrides):
-    from ssd.cli.train import run
+    from ssd.stages.train import run
 
     return run(compose("train", overrides))
 

@@ -5,7 +5,7 @@ import torch
 
 from ssd.checkpoint import load_detector, read_checkpoint, save_detector
 from ssd.errors import SsdError
-from ssd.files import FORMAT_VERSION
+from ssd.system.files import FORMAT_VERSION
 from tests.runs import ROOT
 
 

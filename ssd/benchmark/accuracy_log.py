@@ -5,8 +5,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from ssd.core.structures import Detections, Split
 from ssd.errors import SsdError
-from ssd.structures import Detections, Split
 
 _SWAP_XY = [1, 0, 3, 2]
 _EXACT_IN_FLOAT32 = 2**24

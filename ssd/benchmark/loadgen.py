@@ -15,7 +15,7 @@ from ssd.benchmark.system import SystemUnderTest
 from ssd.benchmark.workload import Workload
 from ssd.config.benchmark import Scenario
 from ssd.errors import SsdError
-from ssd.progress import progress
+from ssd.system.progress import progress
 
 _PREFIX = ":::MLLOG "
 _POLL_SECONDS = 0.25

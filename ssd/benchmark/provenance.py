@@ -10,10 +10,10 @@ import psutil
 
 import ssd
 from ssd.benchmark.results import Data
+from ssd.core.structures import Split
 from ssd.data.identity import fingerprint
-from ssd.files import sha256
-from ssd.runtimes.machine import usable_cores
-from ssd.structures import Split
+from ssd.system.files import sha256
+from ssd.system.machine import usable_cores
 
 _PACKAGES = ("numpy", "torch", "torchvision", "openvino", "nncf", "onnxruntime", "onnxruntime-gpu", "mlcommons-loadgen")
 

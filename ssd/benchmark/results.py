@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ssd.config.benchmark import Scenario, Scope
+from ssd.core.spec import NmsSettings
 from ssd.errors import SsdError
-from ssd.files import read_result
-from ssd.spec import NmsSettings
+from ssd.system.files import read_result
 
 FILE_NAME = "benchmark.json"
 

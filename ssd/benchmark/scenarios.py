@@ -15,7 +15,7 @@ from ssd.benchmark.rates import highest_valid_rate
 from ssd.benchmark.results import Attempt, Performance
 from ssd.benchmark.workload import Workload
 from ssd.config.benchmark import BenchmarkSettings, Scenario
-from ssd.structures import Detections
+from ssd.core.structures import Detections
 
 # The fewest queries with which LoadGen's early stopping can vouch for p90, p99, and p99 with none late.
 _MIN_QUERIES = {"single_stream": 64, "multi_stream": 662, "server": 459}

@@ -11,11 +11,11 @@ from ssd.benchmark.scenarios import detect_through_loadgen, measure, server_stre
 from ssd.benchmark.tables import scenario_line
 from ssd.benchmark.workload import Workload
 from ssd.config.benchmark import BenchmarkSettings, Scenario
+from ssd.core.spec import ModelSpec
+from ssd.core.structures import Split
 from ssd.data.classes import align
 from ssd.evaluation.coco import score
 from ssd.runtimes import import_back_end, open_runtime
-from ssd.spec import ModelSpec
-from ssd.structures import Split
 
 log = logging.getLogger(__name__)
 

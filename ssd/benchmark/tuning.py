@@ -14,12 +14,12 @@ from ssd.benchmark.probe import probe_saturated
 from ssd.benchmark.workload import Workload
 from ssd.config.runtime import RuntimeSettings
 from ssd.config.tune import TuneSettings
+from ssd.core.structures import Split
 from ssd.export.scoring import average_precision
 from ssd.runtimes import open_runtime
 from ssd.runtimes.base import Runtime
-from ssd.runtimes.machine import usable_cores
 from ssd.runtimes.scoring import detect_split
-from ssd.structures import Split
+from ssd.system.machine import usable_cores
 
 log = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ssd.config.benchmark import Scope
+from ssd.core.structures import Detections, Split
 from ssd.data.images import load_image, read_image
 from ssd.errors import SsdError
 from ssd.runtimes.base import Runtime
-from ssd.runtimes.machine import usable_cores
 from ssd.runtimes.scoring import load_sample
-from ssd.structures import Detections, Split
+from ssd.system.machine import usable_cores
 
 _BREAKDOWN_IMAGES = 9
 

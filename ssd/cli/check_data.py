@@ -9,10 +9,10 @@ from tabulate import tabulate
 from ssd.config.check_data import CheckDataConfig
 from ssd.config.compose import compose
 from ssd.config.train import TrainConfig
-from ssd.data.checks import Coverage, DataCheck, check, describe_data, describe_problems, refusal
+from ssd.core.structures import Split
+from ssd.data.checks.summary import Coverage, DataCheck, check, describe_data, describe_problems, refusal
 from ssd.data.dataset import open_dataset
-from ssd.files import new_output_dir, replacing, write_result
-from ssd.structures import Split
+from ssd.system.files import new_output_dir, replacing, write_result
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def _preview(split: Split, recipe: TrainConfig, count: int, folder: Path) -> Cov
     """Draw the contact sheet, and measure the default boxes that training would use."""
     # torch takes seconds to import, so the counts and problems come first.
     from ssd.data.augmentation import Augmentation
-    from ssd.data.preview import contact_sheet, coverage
+    from ssd.data.checks.preview import contact_sheet, coverage
     from ssd.data.samples import Samples
     from ssd.models import build_detector, make_spec
     from ssd.training.start import trainable

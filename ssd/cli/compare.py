@@ -7,7 +7,7 @@ from ssd.benchmark.regression import Check, check_regressions
 from ssd.benchmark.tables import markdown, render, to_csv
 from ssd.config.compare import CompareConfig
 from ssd.errors import SsdError
-from ssd.files import new_output_dir, write_bytes, write_result
+from ssd.system.files import new_output_dir, write_bytes, write_result
 
 log = logging.getLogger(__name__)
 

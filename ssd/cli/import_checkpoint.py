@@ -13,10 +13,10 @@ from ssd.checkpoint import read_tensors, save_detector
 from ssd.config.import_checkpoint import ImportCheckpointConfig
 from ssd.config.model import ModelSettings
 from ssd.errors import SsdError
-from ssd.files import new_output_dir
 from ssd.models.detector import Detector
 from ssd.models.importers import TORCHVISION_WEIGHTS, import_detector
 from ssd.models.references.pretrained import download
+from ssd.system.files import new_output_dir
 
 log = logging.getLogger(__name__)
 

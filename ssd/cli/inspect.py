@@ -4,8 +4,8 @@ from typing import Any
 import yaml
 
 from ssd.config.inspect import InspectConfig
-from ssd.files import plain
 from ssd.runtimes import open_runtime
+from ssd.system.files import plain
 
 log = logging.getLogger(__name__)
 

@@ -7,18 +7,15 @@ import sys
 import textwrap
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import get_type_hints
 
 import yaml
 
-from ssd import distributed
-from ssd.config.compose import CONFIG_DIR, compose, group_options, read_settings, schema_of, sweep
+from ssd.config.commands import COMMANDS, CONFIG_DIR, group_options
+from ssd.config.compose import compose, lookup, read_settings, schema_of, sweep
 from ssd.errors import SsdError, is_out_of_memory
-
-# Command NAME is `configs/NAME.yaml`, a schema in `ssd.config.NAME`, and `run` in `ssd.cli.NAME`.
-COMMANDS = sorted(file.stem for file in CONFIG_DIR.glob("*.yaml"))
+from ssd.system import distributed
 
 _FLAGS = """\
 Flags:
@@ -59,7 +56,7 @@ def run_command(command: str, argv: Sequence[str] | None = None) -> int:
 
 def _run(command: str, config: object) -> int:
     try:
-        import_module(f"ssd.cli.{command}").run(config)
+        lookup(command).work().run(config)
     except (SsdError, OSError) as error:
         return _fail(error)
     except Exception as error:
@@ -113,7 +110,7 @@ def _overview() -> str:
 
 
 def _help(command: str) -> str:
-    root = (CONFIG_DIR / f"{command}.yaml").read_text(encoding="utf-8")
+    root = (lookup(command).config_dir / f"{lookup(command).name}.yaml").read_text(encoding="utf-8")
     sections = [inspect.cleandoc(schema_of(command).__doc__), _FLAGS, "Settings, with their defaults:"]
     for entry in yaml.safe_load(root).get("defaults", []):
         if isinstance(entry, dict):

@@ -12,10 +12,10 @@ import msgspec
 from ssd import pretrained
 from ssd.config.predict import PredictConfig
 from ssd.errors import SsdError
-from ssd.files import FORMAT_VERSION, new_output_dir, replacing
 from ssd.prediction.files import FilePredictor, Prediction, Unreadable, as_text
+from ssd.prediction.predictor import load
 from ssd.prediction.sources import find_sources
-from ssd.predictor import load
+from ssd.system.files import FORMAT_VERSION, new_output_dir, replacing
 
 log = logging.getLogger(__name__)
 

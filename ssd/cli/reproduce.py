@@ -6,20 +6,20 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ssd import distributed
-from ssd.cli import train
-from ssd.cli.evaluate import evaluate_stage
 from ssd.config.reproduce import ReproduceConfig
 from ssd.config.train import TrainConfig
 from ssd.data.dataset import open_dataset
 from ssd.errors import SsdError
-from ssd.files import new_output_dir, plain, read_result, write_result
-from ssd.published import verdict
-from ssd.published.recipes import departures
-from ssd.published.results import REFERENCES, SSD, Benchmark, benchmark_of, reference_name
-from ssd.published.verdict import Reproduction, Run
+from ssd.reproduce import verdict
+from ssd.reproduce.mlperf_log import read_events
+from ssd.reproduce.recipes import departures
+from ssd.reproduce.results import REFERENCES, SSD, Benchmark, benchmark_of, reference_name
+from ssd.reproduce.verdict import Reproduction, Run
 from ssd.runtimes import open_runtime
-from ssd.training.mlperf_log import read_events
+from ssd.stages import train
+from ssd.stages.evaluate import evaluate_stage
+from ssd.system import distributed
+from ssd.system.files import new_output_dir, plain, read_result, write_result
 
 log = logging.getLogger(__name__)
 

@@ -14,15 +14,15 @@ from ssd.benchmark.tables import render
 from ssd.benchmark.tuning import Trial, Tuner, Variant
 from ssd.config.runtime import Precision, RuntimeSettings
 from ssd.config.tune import TuneConfig
+from ssd.core.structures import Split
 from ssd.data.classes import align
 from ssd.data.dataset import Dataset, open_dataset
 from ssd.errors import SsdError
 from ssd.export.scoring import average_precision
-from ssd.files import new_output_dir, plain, write_bytes, write_result
 from ssd.runtimes import CHECKPOINT_SUFFIXES, open_runtime, runtime_of
-from ssd.runtimes.machine import usable_cores
 from ssd.runtimes.scoring import detect_split
-from ssd.structures import Split
+from ssd.system.files import new_output_dir, plain, write_bytes, write_result
+from ssd.system.machine import usable_cores
 
 log = logging.getLogger(__name__)
 

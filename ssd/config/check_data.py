@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from ssd.config.data import DataSettings
-from ssd.spec import Count, Record
+from ssd.core.spec import Count, Record
 
 
 class CheckDataConfig(Record, frozen=True):

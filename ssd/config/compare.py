@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import ClassVar
 
-from ssd.spec import Fraction, Record
+from ssd.core.spec import Fraction, Record
 
 
 class CompareConfig(Record, frozen=True):

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import reduce
-from importlib import import_module
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
@@ -17,12 +16,9 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from ssd.config.commands import COMMANDS, CONFIG_DIR, Command, group_options
 from ssd.config.migration import upgrade
 from ssd.errors import SsdError
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries the configs inside the package; a checkout keeps them at the top level.
-CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 Settings = dict[str, Any]  # dotted key -> value
 
@@ -36,13 +32,12 @@ _SettingsLoader.add_implicit_resolver(
 )
 
 
-def schema_of(command: str) -> Any:
-    """`check_data` -> `ssd.config.check_data.CheckDataConfig`."""
-    return getattr(import_module(f"ssd.config.{command}"), command.title().replace("_", "") + "Config")
+def lookup(command: Any) -> Command:
+    return COMMANDS.get(command, command)
 
 
-def group_options(group: str) -> list[str]:
-    return sorted(file.stem for file in (CONFIG_DIR / group).glob("*.yaml"))
+def schema_of(command: Any) -> Any:
+    return lookup(command).schema
 
 
 def compose(command: str, overrides: Sequence[str] = (), values: Mapping[str, Any] | None = None) -> Any:
@@ -124,8 +119,10 @@ def split_override(override: str) -> tuple[str, str]:
 
 def _compose_with_hydra(command: str, words: list[str], known: Mapping[str, Any]) -> dict[str, Any]:
     try:
-        with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            tree: Any = OmegaConf.to_container(hydra.compose(command, words), resolve=True)
+        with hydra.initialize_config_dir(str(lookup(command).config_dir), version_base="1.3"):
+            tree: Any = OmegaConf.to_container(
+                hydra.compose(lookup(command).name, [*words, f"hydra.searchpath=[file://{CONFIG_DIR}]"]), resolve=True
+            )
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         raise SsdError(f"no {group} named {name!r}: choose from {', '.join(group_options(group))}") from error

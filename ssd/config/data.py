@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from ssd.spec import Record
+from ssd.core.spec import Record
 
 
 class SplitFiles(Record, frozen=True):

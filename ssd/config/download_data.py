@@ -3,7 +3,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from ssd.spec import Record
+from ssd.core.spec import Record
 
 
 class DownloadDataConfig(Record, frozen=True):

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from ssd.spec import Record
+from ssd.core.spec import Record
 
 
 class EvaluationSettings(Record, frozen=True):

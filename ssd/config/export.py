@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from ssd.config.data import DataSettings
-from ssd.spec import Count, Fraction, Record
+from ssd.core.spec import Count, Fraction, Record
 
 
 class ExportType(StrEnum):

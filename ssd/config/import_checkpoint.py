@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from ssd.config.model import ModelSettings
-from ssd.spec import Record
+from ssd.core.spec import Record
 
 
 class ImportCheckpointConfig(Record, frozen=True):

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import ClassVar
 
-from ssd.spec import Record
+from ssd.core.spec import Record
 
 
 class InspectConfig(Record, frozen=True):

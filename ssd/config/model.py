@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from ssd.spec import Count, Fraction, NmsSettings, Record, Side
+from ssd.core.spec import Count, Fraction, NmsSettings, Record, Side
 
 
 class NmsChoices(NmsSettings, frozen=True):

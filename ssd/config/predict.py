@@ -4,7 +4,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from ssd.config.runtime import RuntimeSettings
-from ssd.spec import Fraction, Record
+from ssd.core.spec import Fraction, Record
 
 TileSide = Annotated[int, Meta(ge=32)]
 TileOverlap = Annotated[float, Meta(ge=0, le=0.75)]

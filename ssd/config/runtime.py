@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from ssd.spec import Record
+from ssd.core.spec import Record
 
 RuntimeName = Literal["auto", "torch", "openvino", "onnxruntime"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]

@@ -8,7 +8,7 @@ from ssd.config.data import DataSettings
 from ssd.config.evaluation import EvaluationSettings
 from ssd.config.export import ExportSettings
 from ssd.config.model import LossSettings, ModelSettings
-from ssd.spec import Count, Fraction, Record
+from ssd.core.spec import Count, Fraction, Record
 
 Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]

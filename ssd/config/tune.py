@@ -5,7 +5,7 @@ from msgspec import Meta
 
 from ssd.config.data import DataSettings
 from ssd.config.runtime import Size
-from ssd.spec import Count, Fraction, Record
+from ssd.core.spec import Count, Fraction, Record
 
 Positive = Annotated[float, Meta(gt=0)]
 

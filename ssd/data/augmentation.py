@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torchvision.transforms import v2
 
+from ssd.core.spec import ModelSpec
+from ssd.core.structures import Image
 from ssd.data import transforms
 from ssd.data.mosaic import Mosaic
 from ssd.data.transforms.paired import PlannedTransform
 from ssd.data.transforms.plan import Plan, Rectangle, Size
 from ssd.errors import SsdError
 from ssd.preprocess.host import only_stretches
-from ssd.spec import ModelSpec
-from ssd.structures import Image
 
 Sample = tuple[Image, np.ndarray, np.ndarray]  # at the input size; G x 4 corners; G labels
 

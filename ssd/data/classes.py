@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ssd.structures import Problem, Split
+from ssd.core.structures import Problem, Split
 
 log = logging.getLogger(__name__)
 

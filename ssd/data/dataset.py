@@ -10,14 +10,14 @@ from pathlib import Path
 from msgspec import structs
 
 from ssd.config.data import DataSettings, SplitFiles
+from ssd.core.structures import Split
 from ssd.data.classes import align
 from ssd.data.holdout import hold_out
 from ssd.data.layouts import coco, voc, yolo
-from ssd.data.records import Readers
+from ssd.data.layouts.records import Readers
+from ssd.data.layouts.tree import Tree
 from ssd.data.synthetic import cached_scenes
-from ssd.data.tree import Tree
 from ssd.errors import SsdError
-from ssd.structures import Split
 
 LAYOUTS = {"coco": coco, "voc": voc, "yolo": yolo}
 

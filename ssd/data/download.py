@@ -17,8 +17,8 @@ from urllib.request import Request, urlopen
 from filelock import FileLock, Timeout
 
 from ssd.errors import SsdError
-from ssd.files import new_output_dir
-from ssd.progress import progress
+from ssd.system.files import new_output_dir
+from ssd.system.progress import progress
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from ssd.core.structures import Image, Split
 from ssd.data.images import load_image
 from ssd.errors import SsdError
-from ssd.prefetch import thread_pool
-from ssd.structures import Image, Split
+from ssd.system.prefetch import thread_pool
 
 _IMAGES_PER_CLASS, _MOST_IMAGES = 64, 4096  # sampled; each gives one object
 _MIN_OBJECTS = 4

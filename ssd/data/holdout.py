@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ssd.data.tree import fold, stem_of
+from ssd.core.structures import Split
+from ssd.data.layouts.tree import fold, stem_of
 from ssd.errors import SsdError
-from ssd.structures import Split
 
 
 def hold_out(pool: Split, fraction: float, seed: int) -> tuple[Split, Split]:

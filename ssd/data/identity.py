@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 
-from ssd.structures import Split
+from ssd.core.structures import Split
 
 
 def fingerprint(split: Split) -> str:

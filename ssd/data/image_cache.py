@@ -5,13 +5,13 @@ from contextlib import suppress
 import cv2
 import numpy as np
 
-from ssd import distributed
+from ssd.core.structures import Image, Split
 from ssd.data.images import load_image
 from ssd.data.shared_array import SharedArray
 from ssd.errors import SsdError
-from ssd.prefetch import thread_pool
-from ssd.progress import progress
-from ssd.structures import Image, Split
+from ssd.system import distributed
+from ssd.system.prefetch import thread_pool
+from ssd.system.progress import progress
 
 
 class ImageCache:

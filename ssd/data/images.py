@@ -10,8 +10,8 @@ import numpy as np
 import PIL.Image
 from PIL.ExifTags import Base as ExifTag
 
+from ssd.core.structures import Image, Split
 from ssd.errors import SsdError
-from ssd.structures import Image, Split
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
 MAX_PIXELS = 150_000_000

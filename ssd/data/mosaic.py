@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ssd.core.spec import Fraction
 from ssd.data.transforms.plan import Plan, Rectangle, Size
-from ssd.spec import Fraction
 
 _CROSSING_RANGE = (0.25, 0.75)  # where the four tiles meet, as a share of each side
 

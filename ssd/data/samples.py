@@ -7,6 +7,7 @@ from itertools import compress
 import numpy as np
 import torch
 
+from ssd.core.structures import Split
 from ssd.data.augmentation import Augmentation, Sample
 from ssd.data.handedness import handed_classes
 from ssd.data.image_cache import ImageCache
@@ -14,7 +15,6 @@ from ssd.data.images import load_image
 from ssd.data.transforms.plan import Plan, Size
 from ssd.data.transforms.render import render
 from ssd.errors import SsdError
-from ssd.structures import Split
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ import PIL.Image
 import platformdirs
 from filelock import FileLock
 
+from ssd.core.structures import Image
 from ssd.data.images import Size
 from ssd.errors import SsdError
-from ssd.files import write_bytes
-from ssd.progress import progress
-from ssd.structures import Image
+from ssd.system.files import write_bytes
+from ssd.system.progress import progress
 
 _CACHE_NAME = "scenes-2"  # a new number whenever the scenes change
 _COUNTS = {"train": 400, "val": 100}

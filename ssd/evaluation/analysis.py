@@ -7,12 +7,12 @@ from typing import get_args
 import numpy as np
 
 from ssd.config.evaluation import EvaluationSettings
+from ssd.core.structures import Detections, Split
 from ssd.evaluation.bootstrap import ap_interval
 from ssd.evaluation.coco import Scores
 from ssd.evaluation.matching import IOU_THRESHOLDS, Matches, match
 from ssd.evaluation.metrics import Analysis, Cause, Confusion, Example, Mark, OperatingPoint, Outcome, Tally
 from ssd.evaluation.table import DetectionTable, to_corners
-from ssd.structures import Detections, Split
 
 _OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 _CODE = {outcome: code for code, outcome in enumerate(_OUTCOMES)}

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ssd.core.structures import Detections, Split
 from ssd.evaluation.table import DetectionTable, to_xywh
-from ssd.structures import Detections, Split
 
 Engine = Literal["hotcoco", "pycocotools"]
 

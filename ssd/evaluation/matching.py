@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from hotcoco.primitives import bbox_iou
 
+from ssd.core.structures import Split
 from ssd.evaluation.coco import detection_limit, image_ranks, scorable
 from ssd.evaluation.table import DetectionTable, to_xywh
-from ssd.structures import Split
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 NEAR_IOU = 0.1  # a detection that overlaps a box less than this has nothing to do with it

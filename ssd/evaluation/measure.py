@@ -3,12 +3,12 @@
 import numpy as np
 
 from ssd.config.evaluation import EvaluationSettings
+from ssd.core.structures import Split
 from ssd.evaluation.analysis import analyse
 from ssd.evaluation.coco import defined_mean, detection_limit, score
 from ssd.evaluation.metrics import ClassScore, Metrics, Source
 from ssd.evaluation.table import DetectionTable
 from ssd.evaluation.voc import mean_average_precision
-from ssd.structures import Split
 
 _WEAKEST = 5  # classes named in the summary
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from ssd.core.structures import Split
 from ssd.errors import SsdError
 from ssd.evaluation.table import DetectionTable
-from ssd.files import replacing
-from ssd.structures import Split
+from ssd.system.files import replacing
 
 log = logging.getLogger(__name__)
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ssd.core.structures import Split
 from ssd.evaluation.coco import scorable
 from ssd.evaluation.matching import rows_by
 from ssd.evaluation.table import DetectionTable, to_corners
-from ssd.structures import Split
 
 _MIN_IOU = 0.5
 _RECALL_LEVELS = np.linspace(0, 1, 11)

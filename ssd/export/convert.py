@@ -5,9 +5,9 @@ from pathlib import Path
 from types import ModuleType
 
 from ssd.config.export import ExportType, FileOptions
+from ssd.core.structures import Split
 from ssd.errors import SsdError
 from ssd.models.detector import Detector
-from ssd.structures import Split
 
 _DEFAULTS = FileOptions()
 

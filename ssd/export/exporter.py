@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ssd.config.export import ExportSettings, ExportType
+from ssd.core.structures import Image, Split
 from ssd.export.convert import backend, write_model
 from ssd.export.results import ExportedFile, Int8Report, Operation
 from ssd.export.scoring import average_precision, is_scorable
@@ -16,7 +17,6 @@ from ssd.runtimes import open_runtime
 from ssd.runtimes.base import Runtime
 from ssd.runtimes.scoring import detect_split
 from ssd.runtimes.torch_runtime import TorchRuntime
-from ssd.structures import Image, Split
 
 MAX_AP_CHANGE = 0.002
 MAX_AP_CHANGE_INEXACT = 0.02  # with fp16 weights, or where the file is scored with its own resize

@@ -10,6 +10,7 @@ import openvino as ov
 from msgspec.structs import replace
 
 from ssd.config.export import ExportSettings, FileOptions
+from ssd.core.structures import Split
 from ssd.data.images import load_image
 from ssd.export.quantization import quantize, rank_quantizers, readable_sample, without
 from ssd.export.results import Int8Report
@@ -18,7 +19,6 @@ from ssd.export.to_openvino import Converted
 from ssd.models.detector import Detector
 from ssd.runtimes import open_runtime
 from ssd.runtimes.scoring import detect_split
-from ssd.structures import Split
 
 # With less than these, a change of one percent in AP is chance.
 MIN_IMAGES, MIN_AP = 20, 0.05

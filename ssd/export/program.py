@@ -15,11 +15,11 @@ from torch.export import Dim, ExportedProgram
 from torch.nn.utils import parametrize
 
 from ssd.config.export import FileOptions
+from ssd.core.spec import ModelSpec
 from ssd.models.detector import Detector
 from ssd.models.inference import InferenceModel
 from ssd.models.postprocess import Suppress
 from ssd.runtimes.signature import IO_KEY, OUTPUT_LAYOUTS, RAW_OUTPUT_LAYOUTS, SPEC_KEY, IoOptions
-from ssd.spec import ModelSpec
 
 # Tensors inside a saved graph that verification reads: the network's input and its outputs.
 STAGES = ("pixels", *RAW_OUTPUT_LAYOUTS)

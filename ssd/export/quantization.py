@@ -11,17 +11,17 @@ from nncf.quantization.advanced_parameters import AdvancedQuantizationParameters
 from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 from torch import Tensor
 
+from ssd.core.structures import Split
 from ssd.data.images import load_image
 from ssd.errors import SsdError
 from ssd.export.program import silenced
 from ssd.export.to_openvino import Converted
 from ssd.models.detector import Detector, to_scores
-from ssd.prefetch import map_ahead
 from ssd.preprocess.graph import Preprocess
-from ssd.progress import progress
-from ssd.runtimes.machine import usable_cores
 from ssd.runtimes.openvino_core import FLOAT32, core, signal_stack_kept
-from ssd.structures import Split
+from ssd.system.machine import usable_cores
+from ssd.system.prefetch import map_ahead
+from ssd.system.progress import progress
 
 _MAX_COMPILERS = 4
 _WEIGHTED = ("Convolution", "GroupConvolution", "ConvolutionBackpropData", "MatMul")

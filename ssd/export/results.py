@@ -3,7 +3,7 @@
 from typing import Literal
 
 from ssd.config.export import ExportSettings, ExportType
-from ssd.spec import Record
+from ssd.core.spec import Record
 
 
 class Comparison(Record, frozen=True):

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ssd.config.export import FileOptions
+from ssd.core.spec import ModelSpec
+from ssd.core.structures import Detections, Split
 from ssd.evaluation.coco import score
 from ssd.preprocess.host import only_stretches
-from ssd.spec import ModelSpec
-from ssd.structures import Detections, Split
 
 
 def is_scorable(spec: ModelSpec, options: FileOptions) -> bool:

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from ssd.config.export import FileOptions
+from ssd.core.spec import NmsSettings
 from ssd.export.program import STAGES, Deployed, capture, metadata, output_names, silenced
 from ssd.models.detector import Detector
-from ssd.spec import NmsSettings
 
 op: Any = opset18  # its annotations are for scripted functions, and this one is traced
 

@@ -11,10 +11,10 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from ssd.config.export import FileOptions
+from ssd.core.spec import NmsSettings
 from ssd.export.program import Deployed, capture, metadata
 from ssd.models.detector import Detector
 from ssd.models.postprocess import suppress_at_once
-from ssd.spec import NmsSettings
 
 
 def _suppress_by_row(boxes: Tensor, scores: Tensor, labels: Tensor, classes: int, settings: NmsSettings) -> Tensor:

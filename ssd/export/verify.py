@@ -15,6 +15,8 @@ from torch import Tensor
 
 from ssd.boxes import iou
 from ssd.config.export import FileOptions
+from ssd.core.spec import ModelSpec
+from ssd.core.structures import Image
 from ssd.export.convert import backend
 from ssd.export.program import as_input
 from ssd.export.results import Comparison
@@ -22,8 +24,6 @@ from ssd.models.detector import to_scores
 from ssd.models.inference import InferenceModel
 from ssd.models.postprocess import Outputs
 from ssd.runtimes.base import Runtime
-from ssd.spec import ModelSpec
-from ssd.structures import Image
 
 MAX_RAW_ERROR = {"fp32": 1e-4, "fp16": 2e-2, "int8": 0.5}  # by the type of the weights
 MAX_LOST = 0.25  # of confident detections, by INT8

@@ -6,13 +6,13 @@ from typing import Any, get_type_hints
 import msgspec
 
 from ssd.config.model import ModelSettings, NmsChoices
+from ssd.core.spec import ModelSpec, NmsSettings
+from ssd.core.structures import Split
 from ssd.errors import SsdError
 from ssd.models import everyday
 from ssd.models.backbones import Pretrained
 from ssd.models.detector import Detector
 from ssd.models.references import mlperf_ssd, retinanet, torchvision_ssd
-from ssd.spec import ModelSpec, NmsSettings
-from ssd.structures import Split
 
 _MIN_CANDIDATES, _MIN_DETECTIONS = 1000, 300
 _CANDIDATES_PER_OBJECT = 15  # about ten default boxes learn to answer for each, and a new image may hold more objects

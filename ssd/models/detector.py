@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ssd.boxes import BoxWeights
-from ssd.spec import ModelSpec
+from ssd.core.spec import ModelSpec
 
 Grid = tuple[int, int]  # (rows, columns) of a feature map
 

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from torch import nn
 
 from ssd.config.model import ModelSettings
+from ssd.core.spec import Count, ModelSpec, Record
+from ssd.core.structures import Split
 from ssd.errors import SsdError
 from ssd.models.anchors import fit_shapes, tile
 from ssd.models.backbones import Pretrained, TimmBackbone, describe_backbone
 from ssd.models.detector import Detector
 from ssd.models.heads import DecoupledHead, MultiboxHead
 from ssd.models.necks import PathAggregationNeck, TopDownNeck
-from ssd.spec import Count, ModelSpec, Record
-from ssd.structures import Split
 
 DEFAULT_INPUT_SIZE = (320, 320)  # where there is no data to follow
 SMALL_OBJECT_PIXELS = 28  # the input grows until small objects are about this wide

@@ -16,8 +16,8 @@ from ssd.errors import SsdError
 from ssd.models import build_detector, make_spec
 from ssd.models.detector import Detector
 from ssd.models.heads import MultiboxHead
+from ssd.models.references.classes import coco_classes, coco_classes_by_id, open_images_classes
 from ssd.models.references.torchvision_ssd import box_generator
-from ssd.published.datasets import coco_classes, coco_classes_by_id, open_images_classes
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from torch.nn.functional import embedding, pad
 from torchvision.ops import nms
 
 from ssd.boxes import decode
+from ssd.core.spec import NmsSettings
 from ssd.models.detector import Detector
 from ssd.preprocess.graph import to_source
-from ssd.spec import NmsSettings
 
 Outputs = tuple[Tensor, Tensor, Tensor, Tensor]  # boxes N x D x 4, scores N x D, labels N x D, counts N
 Candidates = tuple[Tensor, Tensor, Tensor]  # scores, anchor indices and labels, each N x K

@@ -10,14 +10,14 @@ import numpy as np
 import PIL.Image
 from msgspec import Struct
 
+from ssd.core.drawing import draw_boxes
+from ssd.core.structures import Detections, Image
 from ssd.data.images import read_image
-from ssd.drawing import draw_boxes
 from ssd.errors import SsdError
 from ssd.prediction.sources import Source
-from ssd.prefetch import map_ahead
-from ssd.progress import progress
-from ssd.runtimes.machine import usable_cores
-from ssd.structures import Detections, Image
+from ssd.system.machine import usable_cores
+from ssd.system.prefetch import map_ahead
+from ssd.system.progress import progress
 
 Key = TypeVar("Key")
 Detect = Callable[[Iterable[Image]], Iterator[Detections]]

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from hotcoco.primitives import bbox_iou
 
+from ssd.core.structures import Detections
 from ssd.evaluation.table import to_xywh
-from ssd.structures import Detections
 
 Window = tuple[int, int, int, int]  # left, top, right, bottom
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import cv2
 
+from ssd.core.structures import Image
 from ssd.errors import SsdError
-from ssd.structures import Image
 
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # quiet: a bad file is reported in one line of ours
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)

@@ -9,9 +9,9 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
+from ssd.core.spec import ModelSpec
 from ssd.errors import SsdError
 from ssd.preprocess.steps import STEPS, Move, Step, constant
-from ssd.spec import ModelSpec
 
 _PROBE_SIZES = ((301, 457), (613, 347))  # unlike in size and shape
 

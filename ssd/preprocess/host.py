@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import PIL.Image
 
-from ssd.spec import ModelSpec
-from ssd.structures import Image
+from ssd.core.spec import ModelSpec
+from ssd.core.structures import Image
 
 # OpenCV's bicubic resize is missing because it does not clip between its passes, as torchvision does.
 _ANTIALIASED = {"bilinear": PIL.Image.Resampling.BILINEAR, "bicubic": PIL.Image.Resampling.BICUBIC}

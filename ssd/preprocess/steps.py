@@ -13,9 +13,9 @@ from torch import Tensor
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
+from ssd.core.spec import MAX_INPUT_SIDE
 from ssd.errors import SsdError
 from ssd.preprocess.resample import Interpolation, larger, like, resample, smaller
-from ssd.spec import MAX_INPUT_SIDE
 
 Length = Annotated[int, Meta(ge=1, le=MAX_INPUT_SIDE)]
 Margin = Annotated[int, Meta(ge=0, le=MAX_INPUT_SIDE)]

@@ -8,12 +8,12 @@ from pathlib import Path
 import jinja2
 
 from ssd.benchmark import provenance
+from ssd.core.structures import Split
 from ssd.evaluation.measure import fraction
-from ssd.files import write_bytes
 from ssd.report import charts, verdict
 from ssd.report.pictures import picture
 from ssd.report.run import Run, read_run
-from ssd.structures import Split
+from ssd.system.files import write_bytes
 
 
 def write_report(run_dir: Path, split: Split | None) -> Path:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import PIL.Image
 
+from ssd.core.structures import Split
 from ssd.data.images import load_image
 from ssd.errors import SsdError
 from ssd.evaluation.metrics import Example, Mark
-from ssd.structures import Split
 
 log = logging.getLogger(__name__)
 

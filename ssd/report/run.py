@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from ssd.benchmark.results import FILE_NAME as BENCHMARK_FILE
 from ssd.benchmark.results import Results
-from ssd.data.checks import DataCheck
+from ssd.data.checks.summary import DataCheck
 from ssd.errors import SsdError
 from ssd.evaluation.metrics import Metrics
 from ssd.export.results import ExportResult
-from ssd.files import read_result
+from ssd.system.files import read_result
 
 Result = TypeVar("Result")
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from ssd.core.structures import Detections, Image
 from ssd.errors import SsdError
 from ssd.preprocess.host import only_stretches, stretch
 from ssd.runtimes.signature import Signature
-from ssd.structures import Detections, Image
-from ssd.tensors import TensorSpec, element_type
+from ssd.runtimes.tensors import TensorSpec, element_type
 
 _IMAGE = TensorSpec("image", element_type("numpy", "uint8"), (None, None, 3), "HWC")
 

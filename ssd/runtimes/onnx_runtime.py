@@ -9,9 +9,9 @@ import onnxruntime as ort
 from ssd.config.runtime import RuntimeSettings
 from ssd.errors import SsdError
 from ssd.runtimes.base import Runtime
-from ssd.runtimes.machine import usable_cores
 from ssd.runtimes.signature import Port, read_signature
-from ssd.tensors import element_type
+from ssd.runtimes.tensors import element_type
+from ssd.system.machine import usable_cores
 
 _SUFFIX = "ExecutionProvider"
 _GPU_BATCH_SIZE = 32

@@ -18,7 +18,7 @@ from ssd.runtimes.base import Runtime, Sample
 from ssd.runtimes.openvino_core import core
 from ssd.runtimes.openvino_split import Request, around, network_of
 from ssd.runtimes.signature import IO_KEY, SPEC_KEY, Port, read_signature
-from ssd.tensors import element_type
+from ssd.runtimes.tensors import element_type
 
 log = logging.getLogger(__name__)
 

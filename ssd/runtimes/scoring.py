@@ -3,12 +3,12 @@
 from functools import partial
 from itertools import islice
 
+from ssd.core.structures import Detections, Split
 from ssd.data.images import load_image
-from ssd.prefetch import map_ahead
-from ssd.progress import progress
 from ssd.runtimes.base import Runtime, Sample
-from ssd.runtimes.machine import usable_cores
-from ssd.structures import Detections, Split
+from ssd.system.machine import usable_cores
+from ssd.system.prefetch import map_ahead
+from ssd.system.progress import progress
 
 _MAX_DECODERS = 16
 _BATCHES_PER_WORKER = 4  # in one call of the runtime, so that few workers idle at its end

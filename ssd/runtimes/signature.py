@@ -7,9 +7,9 @@ from typing import Literal
 
 import msgspec
 
+from ssd.core.spec import ModelSpec, Record
 from ssd.errors import SsdError
-from ssd.spec import ModelSpec, Record
-from ssd.tensors import ElementType, TensorSpec
+from ssd.runtimes.tensors import ElementType, TensorSpec
 
 SPEC_KEY, IO_KEY = "ssd_spec", "ssd_io"
 OUTPUT_LAYOUTS = {"boxes": "NDC", "scores": "ND", "labels": "ND", "counts": "N"}

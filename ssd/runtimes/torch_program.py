@@ -6,13 +6,13 @@ import torch
 import torchvision  # noqa: F401 (it registers the NMS operator)
 from torch.export.passes import move_to_device_pass
 
-from ssd import hardware
 from ssd.config.runtime import RuntimeSettings
 from ssd.errors import SsdError
 from ssd.runtimes.pt2_archive import vetted_archive
 from ssd.runtimes.signature import IO_KEY, SPEC_KEY, Port, read_signature
+from ssd.runtimes.tensors import element_type
 from ssd.runtimes.torch_runtime import ModuleRuntime, configure_torch
-from ssd.tensors import element_type
+from ssd.system import hardware
 
 
 def load(path: Path, settings: RuntimeSettings, throughput: bool) -> ModuleRuntime:

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ssd import hardware
 from ssd.checkpoint import load_detector
 from ssd.config.runtime import RuntimeSettings
 from ssd.errors import SsdError
@@ -19,7 +18,8 @@ from ssd.models.inference import InferenceModel
 from ssd.runtimes.base import Runtime, Sample
 from ssd.runtimes.cuda_graphs import GraphedNetwork
 from ssd.runtimes.signature import IoOptions, Signature, make_signature
-from ssd.tensors import element_type
+from ssd.runtimes.tensors import element_type
+from ssd.system import hardware
 
 _CPU_BATCH_SIZE, _MAX_CUDA_BATCH_SIZE = 8, 32
 _BYTES_PER_PIXEL = 2048  # of an input, for its maps, cuDNN's workspace and the graphs; ample for VGG in fp32

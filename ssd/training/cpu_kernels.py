@@ -11,8 +11,6 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 from torch.nn.grad import conv2d_weight
 
-from ssd.training import winograd
-
 
 def use_fast_cpu_kernels(model: nn.Module) -> None:
     layer: Any
@@ -26,8 +24,6 @@ def use_fast_cpu_kernels(model: nn.Module) -> None:
             layer.forward = partial(_max_pool, layer)  # type: ignore[method-assign]
         elif type(layer) is nn.Conv2d and (layer.stride[1] > 1 or _is_slow_depthwise(layer)):
             layer.forward = partial(_convolve, layer, _is_slow_depthwise(layer))  # type: ignore[method-assign]
-        elif type(layer) is nn.Conv2d and winograd.suits(layer) and torch.backends.cpu.get_cpu_capability() == "AVX2":
-            layer.forward = partial(winograd.convolve, layer)  # type: ignore[method-assign]
 
 
 def _max_pool(layer: nn.MaxPool2d, maps: Tensor) -> Tensor:

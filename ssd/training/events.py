@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from ssd.errors import SsdError
-from ssd.files import FORMAT_VERSION, write_bytes
-from ssd.progress import progress
+from ssd.system.files import FORMAT_VERSION, write_bytes
+from ssd.system.progress import progress
 
 log = logging.getLogger(__name__)
 

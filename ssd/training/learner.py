@@ -16,18 +16,18 @@ from torch.utils._triton import has_triton
 
 from ssd.config.train import Recipe
 from ssd.data.loader import Batch
-from ssd.distributed import world_size
 from ssd.errors import SsdError
-from ssd.hardware import DTYPES, autocast, keep_freed_memory, pick_device, pick_precision
 from ssd.models.detector import Detector
 from ssd.models.loss import DetectionLoss, Loss
 from ssd.models.matching import Targets
 from ssd.preprocess.graph import Preprocess
+from ssd.system.distributed import world_size
+from ssd.system.hardware import DTYPES, autocast, keep_freed_memory, pick_device, pick_precision
 from ssd.training.cpu_kernels import use_fast_cpu_kernels
 from ssd.training.cuda_graphs import GraphedPasses
 from ssd.training.distillation import Student, Teacher, imitation_error
 from ssd.training.optimizer import build_optimizer, step_in_the_kernel, step_on_the_host
-from ssd.training.timetable import Timetable
+from ssd.training.schedule import Schedule
 
 _EMA_STEPS = (12, 5000)  # the shortest and longest span of the running average
 # BatchNorm's own average lags the weights. Averaged again, its statistics would belong to older weights than the EMA's.
@@ -41,10 +41,10 @@ _STATISTICS = ("running_mean", "running_var")
 class Learner:
     """Trains a private copy of `detector`, which itself receives the weights to score and keep."""
 
-    def __init__(self, detector: Detector, recipe: Recipe, timetable: Timetable) -> None:
+    def __init__(self, detector: Detector, recipe: Recipe, schedule: Schedule) -> None:
         self.recipe = recipe
         self.device = pick_device(recipe.device)
-        batch_size, images = timetable.batch_size, timetable.batch_size * timetable.total_steps
+        batch_size, images = schedule.batch_size, schedule.batch_size * schedule.total_steps
         self.compiled = repays_compiling(self.device, images) if recipe.train.compile is None else recipe.train.compile
         torch.backends.cudnn.benchmark = images >= _IMAGES_TO_REPAY_TUNING
         self.precision = pick_precision(recipe.precision, self.device)

@@ -13,22 +13,22 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from ssd import distributed
 from ssd.checkpoint import save_detector
 from ssd.config.train import Recipe
+from ssd.core.structures import Split
 from ssd.data.augmentation import Augmentation
-from ssd.data.checks import unreadable_allowed
+from ssd.data.checks.summary import unreadable_allowed
 from ssd.data.loader import Batch, Batches, BatchOrder, load_batches
 from ssd.data.samples import Samples
 from ssd.errors import SsdError
 from ssd.models.detector import Detector
-from ssd.runtimes.machine import usable_cores
-from ssd.structures import Split
+from ssd.system import distributed
+from ssd.system.machine import usable_cores
 from ssd.training.events import Sink
 from ssd.training.faults import explained, stop_requests
 from ssd.training.learner import Learner
+from ssd.training.schedule import Schedule
 from ssd.training.state import RunState
-from ssd.training.timetable import Timetable
 from ssd.training.validation import Validation
 
 log = logging.getLogger(__name__)
@@ -51,13 +51,13 @@ class Trainer:
         """`split` must have clean boxes. Checkpoints go in `folder`."""
         self.split, self.validate, self.recipe = split, validate, recipe
         self.folder, self.sinks = folder, sinks
-        self.timetable = Timetable.for_images(
+        self.schedule = Schedule.for_images(
             len(split), recipe.train, recipe.schedule, len(split.classes), distributed.world_size(), split.synthetic
         )
-        if self.timetable.batch_size < distributed.world_size():
+        if self.schedule.batch_size < distributed.world_size():
             raise SsdError(f"train.batch_size is over all ranks, so it must be at least {distributed.world_size()}")
         self.augmentation = Augmentation(recipe.augment, detector.spec)
-        self.learner = Learner(detector, recipe, self.timetable)
+        self.learner = Learner(detector, recipe, self.schedule)
         self.state = RunState()
         self._last_images: list[int] = []
         self._unread_losses: list[tuple[torch.Tensor, list[int], float]] = []
@@ -67,11 +67,11 @@ class Trainer:
         self.state = RunState(**training["state"])
 
     def describe(self) -> str:
-        spec, timetable, learner = self.learner.detector.spec, self.timetable, self.learner
-        epochs = math.ceil(timetable.total_steps / timetable.steps_per_epoch)
+        spec, schedule, learner = self.learner.detector.spec, self.schedule, self.learner
+        epochs = math.ceil(schedule.total_steps / schedule.steps_per_epoch)
         return (
             f"Training {spec.architecture} at {spec.input_size[1]}x{spec.input_size[0]} for up to {epochs} epochs, "
-            f"batch {timetable.batch_size}, on {distributed.world_size()} x {learner.device.type} "
+            f"batch {schedule.batch_size}, on {distributed.world_size()} x {learner.device.type} "
             f"in {learner.precision}" + (f", from step {self.state.step}" if self.state.step else "")
         )
 
@@ -97,13 +97,13 @@ class Trainer:
 
     def _step(self, batches: Iterator[Batch]) -> None:
         state, began = self.state, time.monotonic()
-        if state.step % self.timetable.steps_per_epoch == 0:
+        if state.step % self.schedule.steps_per_epoch == 0:
             self._tell("epoch_started", self._epoch() + 1)
         parts = [self._checked(next(batches))]
         while not parts[-1].ends_step:
             parts.append(self._checked(next(batches)))
         self.learner.seed(hash((self.recipe.seed, state.step, distributed.rank())))
-        lr_factor = self.timetable.lr_factor(state.step, state.seconds)
+        lr_factor = self.schedule.lr_factor(state.step, state.seconds)
         loss = self.learner.step(parts, state.step, lr_factor)
         state.step += 1
         self._unread_losses.append((loss, [index for part in parts for index in part.indices], lr_factor))
@@ -112,12 +112,12 @@ class Trainer:
         state.training_seconds += time.monotonic() - began
 
     def _after_step(self, asked_to_stop: bool) -> None:
-        state, timetable = self.state, self.timetable
+        state, schedule = self.state, self.schedule
         # Ranks must take the same decisions, so they share one clock and any rank's signal.
         stopping, state.seconds = distributed.largest(asked_to_stop, time.monotonic() - self._clock_start)
-        last = timetable.share_done(state.step, state.seconds) >= 1
-        ends_epoch = last or state.step % timetable.steps_per_epoch == 0
-        state.awaits_evaluation = last or timetable.evaluates_after(state.step, state.seconds, len(state.history))
+        last = schedule.share_done(state.step, state.seconds) >= 1
+        ends_epoch = last or state.step % schedule.steps_per_epoch == 0
+        state.awaits_evaluation = last or schedule.evaluates_after(state.step, state.seconds, len(state.history))
         wait = _MIN_SECONDS_BETWEEN_SAVES if ends_epoch else math.inf
         overdue = state.seconds - self._saved_at >= min(wait, 60 * self.recipe.train.checkpoint_minutes)
         if ends_epoch:
@@ -142,12 +142,12 @@ class Trainer:
 
     def _evaluate(self) -> None:
         state, patience = self.state, self.recipe.train.patience
-        last = self.timetable.share_done(state.step, state.seconds) >= 1
+        last = self.schedule.share_done(state.step, state.seconds) >= 1
         self._tell("evaluation_started", self._epoch())
         ap, ap50, threshold = self.validate(self.learner)
         self.learner.detector.spec = replace(self.learner.detector.spec, score_threshold=threshold)
         (state.seconds,) = distributed.largest(time.monotonic() - self._clock_start)
-        state.add_evaluation(self._epoch(), self.timetable.batch_size, ap, ap50)
+        state.add_evaluation(self._epoch(), self.schedule.batch_size, ap, ap50)
         stale = state.evaluations_since_best()
         if not stale:
             distributed.on_first_rank(lambda: save_detector(self.folder / "best.pt", self.learner.detector))
@@ -166,7 +166,7 @@ class Trainer:
             training = {
                 "learner": self.learner.state_dict(),
                 "state": asdict(self.state),
-                "batch_size": self.timetable.batch_size,
+                "batch_size": self.schedule.batch_size,
             }
             save_detector(self.folder / "last.pt", self.learner.detector, training, self.folder / "previous.pt")
 
@@ -182,7 +182,7 @@ class Trainer:
             self.state.add_loss(value := loss.item())
             if self.state.overflows >= _MAX_OVERFLOWS[self.learner.precision]:
                 raise self._diverged(step)
-            self._tell("stepped", step, self.timetable.share_done(step, self.state.seconds), value, lr_factor)
+            self._tell("stepped", step, self.schedule.share_done(step, self.state.seconds), value, lr_factor)
 
     def _diverged(self, step: int | None = None) -> SsdError:
         names = ", ".join(self.split.path(index).name for index in self._last_images[:16])
@@ -209,17 +209,17 @@ class Trainer:
         return Batches(samples, few_shapes=self.learner.graphs is not None)
 
     def _order(self) -> BatchOrder:
-        timetable = self.timetable
+        schedule = self.schedule
         return BatchOrder(
             images=len(self.split),
-            batch_size=timetable.batch_size,
-            micro_batch_size=self.recipe.train.micro_batch_size or timetable.batch_size,
-            steps_per_epoch=timetable.steps_per_epoch,
-            steps=range(self.state.step, timetable.total_steps),
+            batch_size=schedule.batch_size,
+            micro_batch_size=self.recipe.train.micro_batch_size or schedule.batch_size,
+            steps_per_epoch=schedule.steps_per_epoch,
+            steps=range(self.state.step, schedule.total_steps),
             seed=self.recipe.seed,
             rank=distributed.rank(),
             world_size=distributed.world_size(),
-            share_done=lambda step: timetable.share_done(step, self.state.seconds),
+            share_done=lambda step: schedule.share_done(step, self.state.seconds),
         )
 
     def _workers(self) -> int:
@@ -230,7 +230,7 @@ class Trainer:
         return min(max(cores - 1, 1), 16) if self.learner.device.type == "cuda" else cores // 8
 
     def _epoch(self) -> int:
-        return math.ceil(self.state.step / self.timetable.steps_per_epoch)
+        return math.ceil(self.state.step / self.schedule.steps_per_epoch)
 
     def _reached_target(self) -> bool:
         target = self.recipe.train.target_ap

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from ssd.config.compose import flatten, read_settings
 from ssd.config.train import SPEED_SETTINGS
 from ssd.errors import SsdError
-from ssd.files import new_output_dir, read_result, write_bytes, write_result
+from ssd.system.files import new_output_dir, read_result, write_bytes, write_result
 
 # These decide where, how fast and how far a run goes, not what it learns. Data is compared by its content.
 _MAY_CHANGE_ON_RESUME = (

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import psutil
 import torch
 
-from ssd.runtimes.machine import usable_core_ids
+from ssd.system.machine import usable_core_ids
 from ssd.training.events import Evaluation, Sink
 
 _WINDOW_SECONDS = 0.5  # the system counts time in hundredths of a second

@@ -12,14 +12,14 @@ from ssd.checkpoint import load_detector, packed_spec
 from ssd.config.compose import compose
 from ssd.config.model import ModelSettings, NmsChoices
 from ssd.config.train import LoopSettings, Recipe, TrainConfig
+from ssd.core.spec import ModelSpec
+from ssd.core.structures import Split
 from ssd.errors import SsdError
 from ssd.models import build_detector, make_spec
 from ssd.models.backbones import Pretrained
 from ssd.models.detector import Detector
 from ssd.models.finetune import carry_over
 from ssd.pretrained import shipped
-from ssd.spec import ModelSpec
-from ssd.structures import Split
 
 log = logging.getLogger(__name__)
 

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from ssd import distributed
 from ssd.config.evaluation import EvaluationSettings
 from ssd.config.train import LoopSettings
+from ssd.core.structures import Split
 from ssd.evaluation.analysis import best_threshold
 from ssd.evaluation.coco import score
 from ssd.runtimes.scoring import detect_split
 from ssd.runtimes.torch_runtime import TorchRuntime
-from ssd.structures import Split
+from ssd.system import distributed
 from ssd.training.learner import Learner
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from ssd.config.benchmark import BenchmarkSettings
 from ssd.config.compose import compose
+from ssd.core.spec import ModelSpec, NmsSettings
 from ssd.data.dataset import open_dataset
 from ssd.data.synthetic import CLASSES, write_scenes
 from ssd.runtimes.base import Runtime
 from ssd.runtimes.signature import IoOptions, make_signature
-from ssd.spec import ModelSpec, NmsSettings
-from ssd.tensors import element_type
+from ssd.runtimes.tensors import element_type
 
 SPEC = ModelSpec(
     architecture="fake",

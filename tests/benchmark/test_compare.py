@@ -5,7 +5,7 @@ import pytest
 
 from ssd.benchmark.results import Data, Performance, Results, Row
 from ssd.cli.main import main
-from ssd.files import read_result, write_result
+from ssd.system.files import read_result, write_result
 from tests.benchmark.fake import SPEC
 
 

@@ -6,7 +6,7 @@ import torch
 
 from ssd.cli.check_data import run
 from ssd.config.compose import compose
-from ssd.data.preview import coverage
+from ssd.data.checks.preview import coverage
 from tests.data.folders import VAL, coco_2017, opened, ultralytics, write_coco
 
 

@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from ssd.cli import evaluate
 from ssd.config.compose import compose
 from ssd.errors import SsdError
-from ssd.files import sha256
+from ssd.stages import evaluate
+from ssd.system.files import sha256
 from tests.evaluation.cases import as_stats, coco_document, coco_results, plain_pycocotools, random_case
 from tests.runs import finish, start, torchrun
 

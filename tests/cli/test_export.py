@@ -13,7 +13,6 @@ import torch
 
 from ssd import api
 from ssd.checkpoint import load_detector, save_detector
-from ssd.cli.export import run
 from ssd.cli.main import run_command
 from ssd.config.compose import compose, group_options
 from ssd.data.images import read_image
@@ -22,6 +21,7 @@ from ssd.models import untrained_detector
 from ssd.models.inference import InferenceModel
 from ssd.runtimes import open_runtime
 from ssd.runtimes.openvino_core import core
+from ssd.stages.export import run
 from tests.runs import ROOT
 
 FLOAT_FILES = ["model.xml", "model.onnx", "model.pt2"]

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from ssd.cli.main import COMMANDS, main
-from ssd.files import new_output_dir
 from ssd.models.inference import InferenceModel
+from ssd.system.files import new_output_dir
 from tests.runs import ROOT
 
 

@@ -11,7 +11,7 @@ from ssd.config.compose import compose
 from ssd.errors import SsdError
 from ssd.export.convert import write_model
 from ssd.prediction import files
-from ssd.predictor import load
+from ssd.prediction.predictor import load
 from tests.runs import finish, start
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from ssd.config.compose import compose, group_options, read_settings, sweep
 from ssd.errors import SsdError
-from ssd.files import plain
+from ssd.system.files import plain
 
 
 @pytest.mark.parametrize(

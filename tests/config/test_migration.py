@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 from ssd.cli.main import configs_for
-from ssd.cli.train import _settings
 from ssd.config.compose import compose
 from ssd.models import untrained_detector
+from ssd.stages.train import _settings
 from ssd.training.run_folder import RunFolder
-from ssd.training.timetable import Timetable
+from ssd.training.schedule import Schedule
 from tests.runs import TINY_CHECKPOINT
 
 EVERYDAY, REFERENCE = (TINY_CHECKPOINT.with_name(f"{name}.yaml") for name in ("everyday", "reference"))
@@ -31,8 +31,8 @@ def test_an_old_runs_settings_give_its_own_network_and_start():
 def test_a_resumed_run_keeps_its_settings_and_its_length(tmp_path, images, classes, epochs):
     run = run_with(EVERYDAY, tmp_path)
     config = compose("train", [f"resume={tmp_path}"])
-    timetable = Timetable.for_images(images, config.train, config.schedule, classes)
-    assert timetable.total_steps == epochs * timetable.steps_per_epoch
+    schedule = Schedule.for_images(images, config.train, config.schedule, classes)
+    assert schedule.total_steps == epochs * schedule.steps_per_epoch
     assert run.differences(_settings(config)) == []
 
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from ssd.data.checks import check, check_before_training
+from ssd.data.checks.summary import check, check_before_training
 from ssd.errors import SsdError
 from tests.data.folders import (
     LAYOUTS,

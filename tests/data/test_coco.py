@@ -7,8 +7,8 @@ import pytest
 from pycocotools.coco import COCO
 
 from ssd.data.classes import align
-from ssd.data.coco import read_coco
 from ssd.data.images import load_image
+from ssd.data.layouts.coco_file import read_coco
 from ssd.data.synthetic import write_scenes
 from ssd.errors import SsdError
 from tests.data.folders import (
@@ -217,5 +217,5 @@ def test_a_bad_file_is_refused_by_name(text, message, tmp_path):
 
 
 def test_reading_annotations_imports_nothing_heavy():
-    code = "import sys, ssd.data.coco; print({'torch', 'cv2'} & set(sys.modules))"
+    code = "import sys, ssd.data.layouts.coco_file; print({'torch', 'cv2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

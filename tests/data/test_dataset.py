@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ssd.data.identity import fingerprint
-from ssd.data.records import MAX_BOXES_PER_IMAGE
+from ssd.data.layouts.records import MAX_BOXES_PER_IMAGE
 from ssd.errors import SsdError
 from tests.data.folders import (
     CLASSES,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ssd.data import synthetic
-from ssd.data.checks import check
+from ssd.data.checks.summary import check
 from ssd.data.images import load_image
 from ssd.errors import SsdError
 from tests.data.folders import opened

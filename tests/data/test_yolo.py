@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ssd.data.tree import ImageFinder
+from ssd.data.layouts.tree import ImageFinder
 from ssd.errors import SsdError
 from tests.data.folders import TRAIN, kinds, labels_of, opened, ultralytics, write, write_yolo
 

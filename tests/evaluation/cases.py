@@ -5,10 +5,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ssd.config.evaluation import EvaluationSettings
+from ssd.core.structures import Detections, Split
 from ssd.evaluation.analysis import analyse
 from ssd.evaluation.coco import score
 from ssd.evaluation.table import DetectionTable
-from ssd.structures import Detections, Split
 
 
 def make_split(per_image, classes=("a", "b", "c"), image_ids=None, category_ids=None):

@@ -13,13 +13,13 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
 from ssd.config.export import ExportType, FileOptions
+from ssd.core.spec import NmsSettings
 from ssd.export.convert import backend, write_model
 from ssd.export.verify import compare, mismatches
 from ssd.models.inference import InferenceModel
 from ssd.preprocess.pipeline import describe
 from ssd.runtimes import open_runtime
 from ssd.runtimes.openvino_core import core
-from ssd.spec import NmsSettings
 from tests.export.toys import toy_detector
 from tests.preprocess.pipelines import bound, grey_levels_off, image_sizes, noise, pipelines
 from tests.runs import ROOT

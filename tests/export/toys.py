@@ -3,10 +3,10 @@
 import torch
 from torch import nn
 
+from ssd.core.spec import ModelSpec, NmsSettings
 from ssd.models.anchors import tile
 from ssd.models.detector import Detector
 from ssd.models.heads import MultiboxHead
-from ssd.spec import ModelSpec, NmsSettings
 
 STRETCH = ({"op": "resize", "interpolation": "bilinear", "antialias": False}, {"op": "to_float"})
 NMS = NmsSettings(min_score=0.05, candidates=50, candidate_scope="image", iou=0.5, max_detections=20, clip=True)

@@ -10,6 +10,7 @@ import torch
 
 from ssd.boxes import encode, iou
 from ssd.config.compose import compose
+from ssd.core.structures import Detections
 from ssd.data.dataset import open_dataset
 from ssd.errors import SsdError
 from ssd.evaluation.measure import measure
@@ -19,7 +20,6 @@ from ssd.models import build_detector, make_spec, untrained_detector
 from ssd.models.backbones import Pretrained, TimmBackbone
 from ssd.models.everyday import fit_input_size
 from ssd.models.postprocess import Postprocess
-from ssd.structures import Detections
 from ssd.training.start import recipe_of
 from tests.evaluation.cases import make_split
 from tests.runs import ROOT, TINY_MODEL

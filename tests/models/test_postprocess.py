@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.ops import clip_boxes_to_image, nms
 
+from ssd.core.spec import NmsSettings
 from ssd.models.postprocess import Postprocess, suppress_at_once
-from ssd.spec import NmsSettings
 from tests.export.toys import NMS, toy_detector
 
 

@@ -4,10 +4,11 @@ from math import inf
 import numpy as np
 import pytest
 
-from ssd.cli.main import main
-from ssd.files import read_result
-from ssd.peers.frame import Contest, hold
-from ssd.structures import Detections
+from benchmarks.peers import COMMAND
+from benchmarks.peers.frame import Contest, hold
+from ssd.cli.main import run_command
+from ssd.core.structures import Detections
+from ssd.system.files import read_result
 
 
 def test_contenders_take_turns_and_drift_cancels_out():
@@ -48,15 +49,15 @@ def test_with_no_peer_the_target_is_a_limit(seconds, met):
 )
 def test_a_side_that_gets_nowhere_is_still_recorded(tmp_path, monkeypatch, unit, ours, theirs, ratio):
     contest = Contest("work", unit, {"ours": lambda _: ours}, {"peer": lambda _: theirs}, 2)
-    monkeypatch.setattr("ssd.peers.commands.startup", lambda _: [contest])
-    assert main(["compare-peers", "works=[startup]", "rounds=2", f"output_dir={tmp_path}"]) == 0
+    monkeypatch.setattr("benchmarks.peers.commands.startup", lambda _: [contest])
+    assert run_command(COMMAND, ["works=[startup]", "rounds=2", f"output_dir={tmp_path}"]) == 0
     (outcome,) = read_result(tmp_path / "peers.json")["outcomes"]
     assert (outcome["ratios"]["peer"]["median"], outcome["met"]) == (ratio, ratio is None)  # infinity is null
 
 
 def test_scoring_agrees_with_pycocotools_and_is_recorded(tmp_path):
     words = ["works=[scoring,annotations]", "scoring_images=5", "annotation_images=10", "rounds=1"]
-    assert main(["compare-peers", *words, f"output_dir={tmp_path}"]) == 0
+    assert run_command(COMMAND, [*words, f"output_dir={tmp_path}"]) == 0
     scoring, loading = read_result(tmp_path / "peers.json")["outcomes"]
     assert scoring["facts"]["AP, ours"] == pytest.approx(scoring["facts"]["AP, pycocotools"])
     assert 0.1 < scoring["facts"]["AP, ours"] < 0.9
@@ -68,13 +69,13 @@ def test_scoring_agrees_with_pycocotools_and_is_recorded(tmp_path):
 
 @pytest.mark.parametrize(("work", "message"), [("ssd300", "needs ssd300=PATH"), ("nothing", "choose from")])
 def test_a_work_that_cannot_run_is_refused_first(capsys, work, message):
-    assert main(["compare-peers", f"works=[startup,{work}]"]) == 1
+    assert run_command(COMMAND, [f"works=[startup,{work}]"]) == 1
     assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("shift", "label", "share"), [(0, 1, 1), (5, 1, 0.5), (0, 2, 0.5)])
 def test_agreement_notices_a_moved_or_relabelled_box(shift, label, share):
-    from ssd.peers.inference import agreement
+    from benchmarks.peers.inference import agreement
 
     ours = Detections(np.float32([[-5, 0, 20, 20], [30, 30, 50, 50]]), np.ones(2), np.array([0, 1]))
     theirs = Detections(np.float32([[0, 0, 20, 20], [30 + shift, 30, 50, 50]]), np.ones(2), np.array([0, label]))

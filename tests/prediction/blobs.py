@@ -3,10 +3,10 @@
 import cv2
 import numpy as np
 
+from ssd.core.spec import ModelSpec, NmsSettings
 from ssd.runtimes.base import Runtime
 from ssd.runtimes.signature import IoOptions, make_signature
-from ssd.spec import ModelSpec, NmsSettings
-from ssd.tensors import element_type
+from ssd.runtimes.tensors import element_type
 
 SLOTS = 20
 

@@ -4,8 +4,8 @@ import PIL.Image
 import pytest
 
 from ssd.prediction.files import FilePredictor
+from ssd.prediction.predictor import Predictor
 from ssd.prediction.sources import find_sources
-from ssd.predictor import Predictor
 from tests.prediction.blobs import BlobRuntime, patches
 
 

@@ -12,12 +12,12 @@ from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from ssd.core.spec import ModelSpec
 from ssd.errors import SsdError
 from ssd.preprocess import steps as registry
 from ssd.preprocess.graph import Preprocess, to_source
 from ssd.preprocess.host import only_stretches, stretch
 from ssd.preprocess.pipeline import describe
-from ssd.spec import ModelSpec
 from tests.export.toys import NMS
 from tests.preprocess.pipelines import MODES, bound, grey_levels_off, image_sizes, noise, pipelines
 

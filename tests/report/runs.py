@@ -3,8 +3,8 @@
 from ssd.benchmark.results import Data, Performance, Results, Row
 from ssd.config.compose import compose
 from ssd.config.export import ExportType
+from ssd.core.spec import NmsSettings
 from ssd.export.results import Comparison, ExportedFile, ExportResult, Int8Report, ScoredData
-from ssd.spec import NmsSettings
 
 
 def row(runtime, precision, ap, p50_ms, *, file="model.xml", invalid=()):

@@ -6,14 +6,14 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from ssd.config.compose import compose
-from ssd.data.checks import Finding, check
+from ssd.data.checks.summary import Finding, check
 from ssd.data.dataset import open_dataset
 from ssd.errors import SsdError
 from ssd.evaluation.measure import measure
 from ssd.evaluation.metrics import Source
 from ssd.evaluation.table import DetectionTable
-from ssd.files import write_result
 from ssd.report.page import write_report
+from ssd.system.files import write_result
 from tests.evaluation.cases import make_detections, make_split
 from tests.report.runs import benchmark, export, row
 

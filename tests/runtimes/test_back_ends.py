@@ -14,8 +14,6 @@ import yaml
 
 from ssd.benchmark.results import read_results
 from ssd.checkpoint import load_detector
-from ssd.cli.benchmark import benchmark_stage
-from ssd.cli.evaluate import run as evaluate
 from ssd.cli.main import main
 from ssd.config.compose import compose
 from ssd.config.runtime import RuntimeSettings
@@ -23,13 +21,15 @@ from ssd.data.dataset import open_dataset
 from ssd.data.images import read_image
 from ssd.errors import SsdError
 from ssd.export.convert import write_model
-from ssd.files import read_result
 from ssd.models.inference import InferenceModel
 from ssd.runtimes import open_runtime
 from ssd.runtimes.openvino_core import core
 from ssd.runtimes.openvino_runtime import SplitRuntime, settings_for
 from ssd.runtimes.openvino_split import network_of
 from ssd.runtimes.torch_runtime import TorchRuntime, configure_torch
+from ssd.stages.benchmark import benchmark_stage
+from ssd.stages.evaluate import run as evaluate
+from ssd.system.files import read_result
 from tests.benchmark.fake import settings
 
 

@@ -32,7 +32,7 @@ def victim(*words):
 def kill_and_resume(data, scratch, kills):
     """Yields the exit status of each run, and the evaluations that it had made by then."""
     context = multiprocessing.get_context("forkserver")  # real processes, without importing torch for each
-    context.set_forkserver_preload(["ssd.cli.train", "tests.runs"])
+    context.set_forkserver_preload(["ssd.stages.train", "tests.runs"])
 
     def begin(folder, workers):
         process = context.Process(target=victim, args=tiny(data, folder, *RUN, f"train.workers={workers}"))

@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch import nn
 
-from ssd.training import winograd
 from ssd.training.cpu_kernels import use_fast_cpu_kernels
 
 
@@ -23,21 +22,6 @@ def test_depthwise_convolution_has_torchs_values_and_gradients(side, stride, siz
         return output, torch.autograd.grad(output.square().sum(), [maps, *layer.parameters()])
 
     torch.testing.assert_close(results(fast), results(plain), atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize("shape", [(2, 128, 38, 38), (1, 128, 45, 47), (2, 128, 32, 32), (700, 128, 1, 3)])
-@pytest.mark.parametrize("bias", [False, True])
-def test_winograd_convolution_has_torchs_values_and_gradients(shape, bias):
-    torch.manual_seed(0)
-    layer = nn.Conv2d(128, 130, 3, padding=1, bias=bias).to(memory_format=torch.channels_last)
-    maps = torch.randn(shape).to(memory_format=torch.channels_last).requires_grad_()
-
-    def results(output):
-        return output, *torch.autograd.grad(output.tanh_().sum(), [maps, *layer.parameters()])
-
-    assert winograd.suits(layer)
-    for fast, plain in zip(results(winograd.convolve(layer, maps)), results(layer(maps)), strict=True):
-        assert 0 < (fast - plain).norm() < 1e-5 * plain.norm()  # not 0, which would be the direct kernel
 
 
 @pytest.mark.parametrize("size", [(12, 10), (9, 8), (2, 2)])

@@ -10,9 +10,9 @@ import psutil
 import pytest
 import torch
 
-from ssd.cli import evaluate
 from ssd.config.compose import compose
 from ssd.data.synthetic import write_scenes
+from ssd.stages import evaluate
 from ssd.training.learner import _data_parallel
 from tests.runs import finish, history, start, tiny, torchrun, train, wait_for, weights
 
@@ -63,7 +63,7 @@ def test_the_group_is_gone_before_the_interpreter_exits(tmp_path):
     (tmp_path / "ranks.py").write_text("""
 import gc, weakref
 import torch.distributed
-from ssd import distributed
+from ssd.system import distributed
 with distributed.session():
     import torchvision
     group = weakref.ref(torch.distributed.group.WORLD)
@@ -113,7 +113,7 @@ def test_two_nodes_lose_one_and_carry_on_after_its_restart(scenes, tmp_path, mon
 def test_ranks_share_one_cache_and_wait_for_the_first(scenes, tmp_path):
     (tmp_path / "ranks.py").write_text(f"""
 import pathlib, time
-from ssd import distributed
+from ssd.system import distributed
 from ssd.config.compose import compose
 from ssd.data.dataset import open_dataset
 from ssd.data.image_cache import ImageCache

@@ -23,8 +23,8 @@ from ssd.training.events import Sink
 from ssd.training.learner import pick_norm
 from ssd.training.loop import Trainer
 from ssd.training.optimizer import base_lr, step_in_the_kernel, step_on_the_host
+from ssd.training.schedule import Schedule
 from ssd.training.start import initial_detector, trainable
-from ssd.training.timetable import Timetable
 from ssd.training.validation import Validation, validate
 from tests.runs import history, tiny, train, weights
 
@@ -215,7 +215,7 @@ def test_a_step_on_the_host_equals_the_fused_kernels(finite):
 )
 def test_the_default_batch_rate_and_normalisation_suit_the_ranks(ranks, batch_size, norm):
     config = compose("train")
-    assert Timetable.for_images(500, config.train, config.schedule, ranks=ranks).batch_size == batch_size
+    assert Schedule.for_images(500, config.train, config.schedule, ranks=ranks).batch_size == batch_size
     assert base_lr(config.optimizer, batch_size) == pytest.approx(config.optimizer.lr * (batch_size / 8) ** 0.5)
     assert pick_norm("auto", torch.device("cuda"), batch_size, ranks) == norm
     assert pick_norm("auto", torch.device("cuda"), 8 * ranks, ranks) == "local"

@@ -6,7 +6,7 @@ import time
 import pytest
 import torch
 
-from ssd.runtimes.machine import usable_cores
+from ssd.system.machine import usable_cores
 from ssd.training import spare_cores
 from ssd.training.spare_cores import SpareCores, seconds_used_by_others
 

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from ssd.config.data import DataSettings
-from ssd.data.coco import read_coco
-from ssd.data.records import Readers
-from ssd.data.tree import ImageFinder, Tree, split_named
+from ssd.core.structures import Problem, Split
+from ssd.data.layouts.coco_file import read_coco
+from ssd.data.layouts.records import Readers
+from ssd.data.layouts.tree import ImageFinder, Tree, split_named
 from ssd.errors import SsdError
-from ssd.structures import Problem, Split
 
 LOOKS_FOR = "a .json file with images, annotations and categories"
 OVERRIDES = (".json",)

@@ -11,10 +11,10 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import parse
 
 from ssd.config.data import DataSettings
+from ssd.core.structures import Problem, Split
 from ssd.data.images import IMAGE_SUFFIXES
-from ssd.data.records import Labelled, Readers, class_name, size_on_disk, split_from_images, stated_size
-from ssd.data.tree import ImageFinder, Tree, fold, read_entries, split_named, stem_of
-from ssd.structures import Problem, Split
+from ssd.data.layouts.records import Labelled, Readers, class_name, size_on_disk, split_from_images, stated_size
+from ssd.data.layouts.tree import ImageFinder, Tree, fold, read_entries, split_named, stem_of
 
 LOOKS_FOR = "an .xml file per image, with <annotation> at its top"
 OVERRIDES = ("/", ".txt")

@@ -11,11 +11,11 @@ from typing import Any
 import yaml
 
 from ssd.config.data import DataSettings
+from ssd.core.structures import Problem, Split
 from ssd.data.images import IMAGE_SUFFIXES
-from ssd.data.records import Labelled, Readers, class_name, size_on_disk, split_from_images
-from ssd.data.tree import ImageFinder, Tree, fold, read_entries, read_lines, split_named, stem_of
+from ssd.data.layouts.records import Labelled, Readers, class_name, size_on_disk, split_from_images
+from ssd.data.layouts.tree import ImageFinder, Tree, fold, read_entries, read_lines, split_named, stem_of
 from ssd.errors import SsdError
-from ssd.structures import Problem, Split
 
 LOOKS_FOR = "a .txt file per image, with class names in data.yaml, obj.names, classes.txt or data.names=FILE"
 OVERRIDES = ("/",)

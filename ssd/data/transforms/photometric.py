@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ssd.core.spec import Fraction
 from ssd.data.transforms.paired import PlannedTransform
 from ssd.data.transforms.plan import Plan
-from ssd.spec import Fraction
 
 Range = tuple[float, float]
 

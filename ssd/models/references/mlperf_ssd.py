@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from ssd.boxes import centres_and_sizes, corners
+from ssd.core.spec import ModelSpec, Record
 from ssd.errors import SsdError
 from ssd.models.backbones import Pretrained, timm_model
 from ssd.models.detector import Detector, Grid
 from ssd.models.references import parts
-from ssd.spec import ModelSpec, Record
 
 _CHANNELS = (256, 512, 512, 256, 256, 256)  # of each level
 _BOTTLENECKS = (256, 256, 128, 128, 128)  # of each extra block

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torchvision.models.detection.anchor_utils import DefaultBoxGenerator
 from torchvision.models.detection.image_list import ImageList
 
+from ssd.core.spec import ModelSpec
 from ssd.errors import SsdError
 from ssd.models.detector import Grid
 from ssd.models.heads import MultiboxHead
-from ssd.spec import ModelSpec
 
 SSD_BOX_WEIGHTS = (10.0, 5.0)
 

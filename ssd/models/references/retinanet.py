@@ -10,11 +10,11 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.retinanet import RetinaNetHead
 from torchvision.ops.feature_pyramid_network import FeaturePyramidNetwork, LastLevelP6P7
 
+from ssd.core.spec import ModelSpec, Record
 from ssd.errors import SsdError
 from ssd.models.backbones import Pretrained, timm_model
 from ssd.models.detector import Detector
 from ssd.models.references import parts
-from ssd.spec import ModelSpec, Record
 
 _WIDTH = 256
 _ANCHOR_SIZES = ((32, 40, 50), (64, 80, 101), (128, 161, 203), (256, 322, 406), (512, 645, 812))

@@ -13,12 +13,12 @@ from torchvision.models.detection.anchor_utils import DefaultBoxGenerator
 from torchvision.models.detection.ssd import SSDFeatureExtractorVGG
 from torchvision.models.detection.ssdlite import SSDLiteFeatureExtractorMobileNet, SSDLiteHead
 
+from ssd.core.spec import ModelSpec, Record
 from ssd.errors import SsdError
 from ssd.models.backbones import Pretrained
 from ssd.models.detector import Detector
 from ssd.models.references import parts
 from ssd.models.references.pretrained import is_torchvision_name, load_features
-from ssd.spec import ModelSpec, Record
 
 _VGG_CHANNELS = (512, 1024, 512, 256, 256, 256)
 _VGG_STAGE_ENDS = (0, 4, 9, 16, 23, 30)  # layers before each max pool

@@ -16,7 +16,7 @@ from ssd.models import matching, untrained_detector
 from ssd.models.postprocess import Postprocess
 from ssd.training.learner import Learner
 from ssd.training.optimizer import base_lr
-from ssd.training.timetable import Timetable
+from ssd.training.schedule import Schedule
 from tests.models.references import cases
 
 COCO_IMAGES = 117_266  # that have a box
@@ -84,7 +84,7 @@ def test_a_step_moves_all_but_the_frozen_tensors(name, overrides, frozen):
     height, width = detector.spec.input_size
     images = torch.randint(0, 256, (1, height, width, 3), dtype=torch.uint8)
     boxes = np.float32([[[10, 20, 40, 50], [5, 5, width - 5, height - 5]]])
-    learner = Learner(detector, config, Timetable.for_images(32, replace(config.train, batch_size=32), config.schedule))
+    learner = Learner(detector, config, Schedule.for_images(32, replace(config.train, batch_size=32), config.schedule))
     learner.step([Batch(images, boxes, np.zeros((1, 2), np.int64), [0], {}, True)], 0, 1.0)
     learner.publish()
     still = {key for key, each in before.items() if torch.equal(each, detector.state_dict()[key])}
@@ -99,24 +99,24 @@ def test_vgg_trains_all_but_its_first_stage():
 
 def rates(name, images, *overrides):
     config = cases.experiment(name, *overrides)
-    timetable = Timetable.for_images(images, config.train, config.schedule)
-    return timetable, lambda step: base_lr(config.optimizer, timetable.batch_size) * timetable.lr_factor(step)
+    schedule = Schedule.for_images(images, config.train, config.schedule)
+    return schedule, lambda step: base_lr(config.optimizer, schedule.batch_size) * schedule.lr_factor(step)
 
 
 @pytest.mark.parametrize("batch", [1024, 256])
 def test_ssd300s_schedule_follows_the_global_batch(batch):
-    timetable, rate = rates("mlperf_ssd300", COCO_IMAGES, f"train.batch_size={batch}")
-    peak, warmup, epoch = 2.5e-3 * batch / 32, int(2.619685 * COCO_IMAGES / batch), timetable.steps_per_epoch
+    schedule, rate = rates("mlperf_ssd300", COCO_IMAGES, f"train.batch_size={batch}")
+    peak, warmup, epoch = 2.5e-3 * batch / 32, int(2.619685 * COCO_IMAGES / batch), schedule.steps_per_epoch
     for step in (0, 1, warmup - 1):
         assert rate(step) == pytest.approx(peak - (warmup - step) * peak / warmup)
     later = [rate(step) / peak for step in (warmup, 40 * epoch - 1, 40 * epoch, 50 * epoch - 1, 50 * epoch)]
     assert later == pytest.approx([1, 1, 0.1, 0.1, 0.01])
-    assert [n for n in range(1, 12) if timetable.evaluates_after(n * epoch, 0.0, 0)] == [5, 10]
+    assert [n for n in range(1, 12) if schedule.evaluates_after(n * epoch, 0.0, 0)] == [5, 10]
 
 
 def test_retinanets_rate_warms_up_over_one_epoch_and_stays():
-    timetable, rate = rates("mlperf_retinanet", 1_170_301)
-    assert timetable.steps_per_epoch == 4571
+    schedule, rate = rates("mlperf_retinanet", 1_170_301)
+    assert schedule.steps_per_epoch == 4571
     assert [rate(step) for step in (0, 1000, 4571, 100_000)] == pytest.approx(
         [1e-7, 1e-4 * (0.001 + 0.999 * 1000 / 4571), 1e-4, 1e-4]
     )
@@ -130,9 +130,9 @@ def test_retinanets_rate_warms_up_over_one_epoch_and_stays():
     ],
 )
 def test_torchvisions_schedules_equal_its_schedulers(name, lr, batch, epochs, by_epoch):
-    timetable, rate = rates(name, COCO_IMAGES)
+    schedule, rate = rates(name, COCO_IMAGES)
     steps = COCO_IMAGES // batch
-    assert timetable.total_steps == epochs * steps
+    assert schedule.total_steps == epochs * steps
     optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr)
     decay, warmup = by_epoch(optimizer), lr_scheduler.LinearLR(optimizer, 0.001, total_iters=min(1000, steps - 1))
     optimizer.step()

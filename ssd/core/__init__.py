@@ -1,0 +1,1 @@
+"""The types that every package shares. They need only NumPy."""

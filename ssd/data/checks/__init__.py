@@ -1,0 +1,1 @@
+"""What a data set holds and what is wrong with it, before any long work."""

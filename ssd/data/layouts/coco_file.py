@@ -1,0 +1,164 @@
+"""Reading a COCO annotation file. Only the fields below are built: masks, most of the bytes, are skipped."""
+
+import itertools
+import json
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from ssd.core.structures import Problem, Split
+from ssd.data.layouts.records import class_name, size_on_disk, split_from_arrays, stated_size
+from ssd.data.layouts.tree import split_named
+from ssd.errors import SsdError
+
+Id = int | str
+Locate = Callable[[Sequence[str]], tuple[list[str], list[Problem]]]  # file names -> paths, and those not found
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str = ""
+    width: float | None = None
+    height: float | None = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: Id | None = None
+    category_id: Id | None = None
+    bbox: tuple[float | None, ...] | None = None  # x, y, width, height
+    area: float | None = None
+    iscrowd: bool | None = None
+
+
+class _Category(msgspec.Struct):
+    id: Id
+    name: Id | None = None
+    supercategory: Id | None = None
+
+
+class _Document(msgspec.Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Annotation] = []
+
+
+def read_coco(annotation_file: Path, locate: Locate | None = None) -> Split:
+    """The split in a COCO file. Without `locate`, no image is looked for and an unstated size is (0, 0)."""
+    document = _decode(annotation_file)
+    images = _distinct_images(document.images, annotation_file)
+    names = [image.file_name or str(image.id) for image in images]
+    paths, problems = (
+        locate(names) if locate else ([f"{annotation_file.parent.as_posix()}/{name}" for name in names], [])
+    )
+    sizes = [
+        stated_size(image.width, image.height) or (size_on_disk(path) if locate else (0, 0))
+        for image, path in zip(images, paths, strict=True)
+    ]
+
+    annotations = document.annotations
+    categories = _classes(document, annotation_file, problems)
+    image_ids = [image.id for image in images]
+    owners = _positions(image_ids, [annotation.image_id for annotation in annotations])
+    labels = _positions(list(categories.values()), [annotation.category_id for annotation in annotations])
+    whole = np.array([len(annotation.bbox or ()) == 4 for annotation in annotations], dtype=bool)
+    keep = (owners >= 0) & (labels >= 0) & whole
+    for row in np.flatnonzero(~keep):
+        file = paths[owners[row]] if owners[row] >= 0 else str(annotation_file)
+        reason = _fault(annotations[row], owners[row], labels[row])
+        problems.append(Problem("bad_record", file, f"annotations[{row}] is left out: {reason}"))
+
+    kept = list(itertools.compress(annotations, keep.tolist()))
+    corners = itertools.chain.from_iterable(map(attrgetter("bbox"), kept))
+    boxes = np.fromiter(corners, np.float64, 4 * len(kept)).reshape(-1, 4)  # null becomes NaN
+    with np.errstate(invalid="ignore", over="ignore"):
+        areas = np.fromiter(map(attrgetter("area"), kept), np.float64, len(kept))
+        areas = np.where(areas > 0, areas, boxes[:, 2:].clip(0).prod(axis=1))
+        boxes[:, 2:] += boxes[:, :2]
+    return split_from_arrays(
+        split_named(annotation_file.name) or "val",
+        categories,
+        paths,
+        image_ids,
+        sizes=sizes,
+        owners=owners[keep],
+        boxes=boxes,
+        labels=labels[keep],
+        areas=areas,
+        crowd=np.fromiter(map(attrgetter("iscrowd"), kept), bool, len(kept)),
+        problems=problems,
+    )
+
+
+def _decode(path: Path) -> _Document:
+    try:
+        content = path.read_bytes()
+        try:
+            return msgspec.json.decode(content, type=_Document, strict=False)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:  # Python writes NaN and Windows a byte-order mark; neither is strict JSON
+            return msgspec.convert(json.loads(content), _Document, strict=False)
+    except OSError as error:
+        raise SsdError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise SsdError(f"cannot read {path}: it is not UTF-8 text; save it as UTF-8") from error
+    except msgspec.ValidationError as error:
+        raise SsdError(f"{path} is not a COCO annotation file: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise SsdError(f"{path} is not valid JSON: {error}") from error
+
+
+def _distinct_images(images: list[_Image], source: Path) -> list[_Image]:
+    by_id: dict[Id, _Image] = {}
+    for image in images:
+        first = by_id.setdefault(image.id, image)
+        if first.file_name != image.file_name:
+            raise SsdError(
+                f"{source} gives image id {image.id!r} to both {first.file_name} and {image.file_name}, "
+                "so their boxes cannot be told apart"
+            )
+    return list(by_id.values())
+
+
+def _classes(document: _Document, source: Path, problems: list[Problem]) -> dict[str, Id]:
+    """Each class's name and id, in the order of the ids where they are numbers."""
+    categories = document.categories
+    if all(isinstance(category.id, int) for category in categories):
+        categories = sorted(categories, key=attrgetter("id"))
+    if len(categories) > 1 and categories[0].id == 0:  # Roboflow adds a parent of all the real classes
+        parent, *others = categories
+        if all(other.supercategory == parent.name for other in others) and not any(
+            annotation.category_id in (0, "0") for annotation in document.annotations
+        ):
+            categories = others
+    names: dict[Id, str] = {}
+    classes: dict[str, Id] = {}
+    for category in categories:
+        name = class_name(category.id if category.name is None else category.name)
+        if names.setdefault(category.id, name) != name:
+            raise SsdError(f"{source} gives category id {category.id} to both {names[category.id]} and {name}")
+        if classes.setdefault(name, category.id) != category.id:
+            classes[renamed := f"{name} ({category.id})"] = category.id
+            problems.append(Problem("repeated_class", str(source), f"a second {name!r} is called {renamed!r}"))
+    return classes
+
+
+def _positions(ids: list[Id], references: list[Id | None]) -> np.ndarray:
+    """Where each reference is in `ids`, or -1. Failing an exact match, 7 and "7" are the same id."""
+    position: dict[Id | None, int] = {key: index for index, key in enumerate(ids)}
+    found = np.fromiter(map(position.get, references, itertools.repeat(-1)), np.int64, len(references))
+    if (unmatched := np.flatnonzero(found < 0)).size:
+        by_text = {str(key): index for key, index in position.items()}
+        found[unmatched] = [by_text.get(str(references[row]), -1) for row in unmatched]
+    return found
+
+
+def _fault(annotation: _Annotation, owner: int, label: int) -> str:
+    if owner < 0:
+        return f"no image has id {annotation.image_id!r}"
+    if label < 0:
+        return f"no category has id {annotation.category_id!r}"
+    return "its bbox is not four numbers"

@@ -1,0 +1,137 @@
+"""`ssd export`, and the same work as a stage of `ssd train`."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+from tabulate import tabulate
+
+from ssd.checkpoint import load_detector
+from ssd.config.export import ExportConfig, ExportSettings, ExportType
+from ssd.core.structures import Image, Split
+from ssd.data.classes import align
+from ssd.data.dataset import Dataset, open_dataset
+from ssd.data.images import load_image, read_image
+from ssd.data.synthetic import write_scenes
+from ssd.errors import SsdError
+from ssd.evaluation.measure import fraction
+from ssd.export.exporter import MAX_AP_CHANGE, Exporter
+from ssd.export.results import ExportResult, ScoredData
+from ssd.models.detector import Detector
+from ssd.preprocess.graph import Preprocess
+from ssd.runtimes.torch_runtime import TorchRuntime
+from ssd.system.files import new_output_dir, write_result
+
+_COMPARED_IMAGES = 6
+
+log = logging.getLogger(__name__)
+
+
+def run(config: ExportConfig) -> ExportResult:
+    assert config.weights is not None
+    detector = _load(config.weights, config.export)
+    # The generated scenes stand in for missing data only if the model was trained on them.
+    dataset = open_dataset(config.data) if config.data.root or detector.spec.synthetic else None
+    splits = _splits(dataset, config.data.split, detector, config.export)
+    folder = new_output_dir(config.output_dir, "export")
+    result = _export(detector, config.weights, *splits, config.export, folder)
+    log.info("Files: %s", folder)
+    if result.int8 and result.int8.status == "failed":
+        raise SsdError(f"INT8 failed; the float files in {folder} are sound, and export.int8=false skips it")
+    return result
+
+
+def export_stage(weights: Path, dataset: Dataset | None, settings: ExportSettings, folder: Path) -> ExportResult:
+    """A float file that fails its checks is an error. INT8 that cannot keep its accuracy is only reported."""
+    detector = _load(weights, settings)
+    return _export(detector, weights, *_splits(dataset, "val", detector, settings), settings, folder)
+
+
+def _load(weights: Path, settings: ExportSettings) -> Detector:
+    if weights.suffix in (target.suffix for target in ExportType):
+        raise SsdError(f"{weights} is already an export: give the checkpoint that it came from")
+    detector = load_detector(weights)
+    if settings.preprocess is not None:
+        detector.spec = replace(detector.spec, preprocess=settings.preprocess)
+    Preprocess(detector.spec)  # refuses bad steps before any work
+    return detector
+
+
+def _splits(
+    dataset: Dataset | None, scored: str, detector: Detector, settings: ExportSettings
+) -> tuple[Split | None, Split | None]:
+    """The images to calibrate on, and those to score."""
+    if dataset is None:
+        return None, None
+    classes = detector.spec.classes
+    val = align(dataset.split(scored), classes)
+    if not len(val):
+        raise SsdError(f"the {scored} split of {dataset.root} has no images")
+    val = val.subset(np.linspace(0, len(val) - 1, min(len(val), settings.score_images)).round())
+    calibrates = settings.int8 and "train" in dataset.split_names
+    return align(dataset.split("train"), classes) if calibrates else None, val
+
+
+def _export(
+    detector: Detector, weights: Path, train: Split | None, val: Split | None, settings: ExportSettings, folder: Path
+) -> ExportResult:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        exporter = Exporter(detector, settings, _compared_images(val, Path(name)), val, Path(name), folder)
+        for target in dict.fromkeys(settings.targets):
+            exporter.export(target, train)
+    checkpoint_ap, preprocessed_ap = exporter.reference_ap, None
+    if settings.preprocess is not None:
+        checkpoint_ap, preprocessed_ap = exporter.score(TorchRuntime(load_detector(weights), "cpu")), checkpoint_ap
+    wrong = [file for file in exporter.files if file.problems and not file.int8]
+    result = ExportResult(
+        weights=str(weights),
+        trained=detector.spec.trained,
+        settings=settings,
+        data=ScoredData(val.name, len(val), val.synthetic) if val else None,
+        checkpoint_AP=checkpoint_ap,
+        preprocessed_AP=preprocessed_ap,
+        files=exporter.files,
+        int8=exporter.int8,
+        passed=not wrong,
+    )
+    write_result(folder / "export.json", result)
+    log.info("%s", _summary(result))
+    if wrong:
+        reasons = ". ".join(f"{file.file} was deleted: {'; '.join(file.problems)}" for file in wrong)
+        raise SsdError(f"{reasons}. The figures are in {folder / 'export.json'}")
+    return result
+
+
+def _compared_images(val: Split | None, scratch: Path) -> list[Image]:
+    if val:
+        return [load_image(val, index) for index in range(min(len(val), _COMPARED_IMAGES))]
+    write_scenes(scratch / "scenes", {"val": _COMPARED_IMAGES})
+    return [read_image(file) for file in sorted(scratch.glob("scenes/val/*.jpg"))]
+
+
+def _summary(result: ExportResult) -> str:
+    name, own, other = Path(result.weights).name, result.checkpoint_AP, result.preprocessed_AP
+    rows = [(name, fraction(own), "", "")]
+    if other is not None:
+        rows.append((f"{name} with export.preprocess", fraction(other), "", ""))
+    rows += [
+        (file.file, fraction(file.AP), f"{file.size_bytes / 1e6:.1f}", "FAILED" if file.problems else "passed")
+        for file in result.files
+    ]
+    lines = [tabulate(rows, ["File", "AP", "MB", "Against PyTorch"], disable_numparse=True)]
+    if data := result.data:
+        lines.append(f"AP is on {data.images} {'generated ' if data.synthetic else ''}{data.split} images")
+    else:
+        lines.append("Compared on generated scenes and not scored: data.root=DIR gives real images")
+    if own is not None and other is not None and own - other > MAX_AP_CHANGE:
+        lines.append(f"export.preprocess lowers AP from {own:.3f} to {other:.3f}: it is not what the model learned on")
+    if not result.trained:
+        lines.append("The weights are untrained")
+    if int8 := result.int8:
+        lines.append(int8.message)
+        if int8.speedup is not None and int8.speedup < 1.05:
+            lines.append(f"INT8 is not clearly faster on this machine: {int8.speedup:.2f} times the float speed")
+    return "\n".join(lines)

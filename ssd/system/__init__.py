@@ -1,0 +1,1 @@
+"""Files, threads, ranks and hardware: what any program needs of its machine."""
