@@ -1,4 +1,5 @@
 defaults:
+  - shared/hydra
   - data: default
   - model: null
   - _self_

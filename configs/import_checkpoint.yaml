@@ -1,4 +1,5 @@
 defaults:
+  - shared/hydra
   - model: null
   - _self_
 

@@ -1,1 +1,5 @@
+defaults:
+  - shared/hydra
+  - _self_
+
 weights: null  # a checkpoint or an export; it may also be given bare

@@ -1,4 +1,5 @@
 defaults:
+  - shared/hydra
   - data: default
   - model: ssd
   - evaluation: default
@@ -37,6 +38,7 @@ train:
   compile: null  # torch.compile; null is on for a run of two million images or more on one GPU
   cuda_graphs: true  # on one GPU, replay each pass from a captured graph
   tensorboard: false
+  mlflow: false  # log to the store that MLFLOW_TRACKING_URI names
 
 optimizer:
   name: adamw  # adamw, adam or sgd
@@ -65,16 +67,19 @@ loss:
   box: giou  # giou, smooth_l1 or l1
   box_weight: 6.0
   normalize: batch  # divide by the positives of the whole batch, or of each image
+  criterion: null  # your own loss, as {_target_: module.Class}
 
 teacher:
   name: null  # a DINOv2 model, on the Hugging Face hub or in a folder, whose features the neck also learns
   weight: 4.0
 
-augment:  # classes of ssd.data.transforms or torchvision.transforms.v2, with their arguments
+augment:  # classes of ssd.data.transforms or torchvision.transforms.v2, with their arguments; or {_target_: ...}
   - {name: Mosaic, p: 0.75}  # the rest are whole, or large objects would hardly ever be seen uncut
   - {name: RandomZoom, min_zoom: 0.6, max_zoom: 1.5}
   - {name: SafeHorizontalFlip}
   - {name: RandomPhotometricDistort, brightness: [0.75, 1.25], contrast: [0.75, 1.25], saturation: [0.7, 1.3], hue: [-0.02, 0.02], shuffle_channels: false}
+
+callbacks: []  # your own, as {_target_: module.Class}
 
 export:
   targets: [openvino]  # a run exports only this by default; add onnx and torch here

@@ -1,4 +1,5 @@
 defaults:
+  - shared/hydra
   - data: default
   - _self_
 

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ssd.core.structures import Detections
+    from ssd.core.detections import Detections
     from ssd.errors import SsdError
     from ssd.prediction.predictor import Predictor, load
 
@@ -18,7 +18,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 __all__ = ["Detections", "Predictor", "SsdError", "load"]
 _HOMES = {
-    "Detections": "core.structures",
+    "Detections": "core.detections",
     "Predictor": "prediction.predictor",
     "SsdError": "errors",
     "load": "prediction.predictor",

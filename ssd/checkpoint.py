@@ -5,10 +5,11 @@ import pickle
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import safetensors.torch
 import torch
 
-from ssd.core.spec import ModelSpec
+from ssd.core.spec import ModelSpec, TrainingData
 from ssd.errors import SsdError
 from ssd.models import build_detector
 from ssd.models.detector import Detector
@@ -56,7 +57,11 @@ def packed_spec(path: Path) -> ModelSpec:
         raise SsdError(f"cannot read {path}: {error}") from error
     if "spec" not in metadata:
         raise SsdError(f"{path} is not an ssd-suite detector; a backbone's weights go in model.backbone_file")
-    return ModelSpec.from_json(metadata["spec"], path)
+    spec = ModelSpec.from_json(metadata["spec"], path)
+    if '"bit_depth"' in metadata["spec"]:
+        return spec
+    # The shipped detectors store neither, and have seen none of the user's images, nor any of 16 bits.
+    return msgspec.structs.replace(spec, data=TrainingData(), bit_depth=None)
 
 
 def detector_from(checkpoint: dict[str, Any], source: Path) -> Detector:

@@ -9,3 +9,13 @@ def is_out_of_memory(error: Exception) -> bool:
     """torch and OpenVINO raise a plain RuntimeError, so only its text tells."""
     phrases = ("out of memory", "can't allocate memory", "failed to allocate", "bad_alloc")
     return isinstance(error, MemoryError) or any(phrase in str(error).lower() for phrase in phrases)
+
+
+def missing_library(error: Exception) -> str | None:
+    """What to install, if `error` comes from the light install's lack of a library."""
+    if not isinstance(error, ModuleNotFoundError) or not error.name or error.name.startswith("ssd."):
+        return None
+    return (
+        f"this needs {error.name.partition('.')[0]}, which is not installed. The light install only runs OpenVINO "
+        "files; for the rest, run `pip install -r requirements.txt`"
+    )

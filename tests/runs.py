@@ -10,7 +10,9 @@ from pathlib import Path
 import torch
 
 from ssd.checkpoint import read_checkpoint
+from ssd.config.commands import COMMANDS
 from ssd.config.compose import compose
+from ssd.config.launch import prepare
 from ssd.data.synthetic import write_scenes
 
 ROOT = Path(__file__).parents[1]
@@ -40,6 +42,10 @@ def train(*overrides):
     from ssd.stages.train import run
 
     return run(compose("train", overrides))
+
+
+def configs_for(command, words):
+    return prepare(COMMANDS[command], words).configs
 
 
 def start(*words, script="train.py", launcher=(), **options):

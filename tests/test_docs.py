@@ -7,9 +7,9 @@ import shutil
 import pytest
 
 from ssd import api
-from ssd.cli.main import COMMANDS, configs_for
+from ssd.config.commands import COMMANDS
 from ssd.errors import SsdError
-from tests.runs import ROOT, TINY_MODEL
+from tests.runs import ROOT, TINY_MODEL, configs_for
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -17,7 +17,7 @@ from benchmarks.peers import stock_training as stock
 from benchmarks.peers.agreement import agreement
 from benchmarks.peers.frame import Contest, Context
 from benchmarks.peers.training import new_trainer, rate, reference_config, stock_steps
-from ssd.core.structures import Image
+from ssd.core.detections import Image
 from ssd.data.classes import align
 from ssd.data.dataset import open_dataset
 from ssd.data.images import load_image
@@ -43,7 +43,9 @@ def ssd300(context: Context) -> Iterator[Contest]:
     device = pick_device(context.device)
     precision, batch_size = pick_precision("auto", device), stock.BATCH_SIZES[device.type]
     write_scenes(context.scratch / "scenes", {"train": 4 * batch_size, "val": 1}, size=(640, 480))
-    split = open_dataset(replace(context.data, root=context.scratch / "scenes", layout="auto")).split("train")
+    split = open_dataset(replace(context.data, root=(context.scratch / "scenes",), layout="auto", as_given=True)).split(
+        "train"
+    )
     split = stock.annotated(align(split, [*split.classes, *map(str, range(80 - len(split.classes)))]))  # as COCO
     images = [load_image(split, index) for index in range(batch_size)]
 

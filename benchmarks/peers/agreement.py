@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torchvision.ops import box_iou
 
-from ssd.core.structures import Detections, Image
+from ssd.core.detections import Detections, Image
 
 _COMPARED, _SAME_IOU = 10, 0.9
 

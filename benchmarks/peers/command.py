@@ -13,10 +13,10 @@ from benchmarks.peers import WORKS
 from benchmarks.peers.config import ComparePeersConfig
 from benchmarks.peers.frame import Context, Outcome, hold
 from ssd.benchmark import provenance
-from ssd.benchmark.tables import markdown, render
 from ssd.errors import SsdError
 from ssd.system.files import new_output_dir, write_bytes, write_result
 from ssd.system.machine import usable_core_ids, usable_cores
+from ssd.system.tables import markdown, render
 
 log = logging.getLogger(__name__)
 

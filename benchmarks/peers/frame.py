@@ -38,7 +38,7 @@ class Context:
 
     def dataset(self, root: str | None = None) -> Dataset:
         """The data set of `data.root`, or of the path setting with this name."""
-        return open_dataset(replace(self.data, root=self.files[root]) if root else self.data)
+        return open_dataset(replace(self.data, root=(self.files[root],)) if root else self.data)
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

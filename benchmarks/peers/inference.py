@@ -14,7 +14,7 @@ from benchmarks.peers.stock import Deployment, Stock
 from ssd.benchmark.probe import time_calls
 from ssd.checkpoint import load_detector, read_tensors
 from ssd.config.compose import compose
-from ssd.core.structures import Image
+from ssd.core.detections import Image
 from ssd.data.classes import align
 from ssd.data.dataset import Dataset
 from ssd.data.images import load_image

@@ -14,7 +14,7 @@ import torch
 from benchmarks.peers.frame import Contest, Context, run_ssd
 from benchmarks.peers.stock_training import fit_ssdlite
 from ssd.system.files import read_history
-from ssd.training.events import Evaluation
+from ssd.training.callbacks import Evaluation
 
 _TARGET_AP = 0.45
 _EQUAL_MINUTES = 10
@@ -72,7 +72,7 @@ def equal_time(context: Context) -> Iterator[Contest]:
 
 
 def _train(context: Context, folder: Path, *words: str) -> list[Evaluation]:
-    data = [f"data.root={context.data.root}"] if context.data.root else []
+    data = [f"data.root={context.data.root[0]}"] if context.data.root else []
     run_ssd("train", "+experiment=ssd", "stages=[train]", "device=cpu", *data, f"output_dir={folder}", *words)
     return read_history(folder)
 

@@ -44,7 +44,7 @@ def _contest(
         scope="mlperf",
         latency_bound_ms=100,
     )
-    path = convert_checkpoint(checkpoint, settings, dataset, context.scratch)
+    path = convert_checkpoint(checkpoint, settings, dataset, dataset.split("val"), context.scratch)
     workload = Workload(open_runtime(path, precision="auto", throughput=True), dataset.split("val"))
     workload.warm_up()
     bare = _cut_out_network(path, workload.runtime.spec.input_size)

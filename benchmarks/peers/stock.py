@@ -15,7 +15,7 @@ import onnxruntime as ort
 import openvino as ov
 import torch
 
-from ssd.core.structures import Detections, Image
+from ssd.core.detections import Detections, Image
 from ssd.export.program import silenced
 from ssd.models.detector import Detector
 from ssd.models.importers import to_torchvision

@@ -13,12 +13,13 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from ssd.config.compose import compose
-from ssd.core.structures import Detections, Split
+from ssd.core.detections import Detections
+from ssd.core.structures import Split
 from ssd.data.dataset import Dataset as Data
 from ssd.evaluation.coco import score
 from ssd.models.importers import to_torchvision
 from ssd.system.hardware import autocast
-from ssd.training.events import Evaluation
+from ssd.training.callbacks import Evaluation
 from ssd.training.start import initial_detector
 
 BATCH_SIZES = {"cpu": 8, "cuda": 128}

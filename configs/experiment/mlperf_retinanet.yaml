@@ -5,6 +5,9 @@ defaults:
 
 name: mlperf_retinanet
 
+data:
+  as_given: true  # the official splits and boxes
+
 train:
   epochs: 26
   target_ap: 0.34

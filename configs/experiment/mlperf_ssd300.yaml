@@ -5,6 +5,9 @@ defaults:
 
 name: mlperf_ssd300
 
+data:
+  as_given: true  # the official splits and boxes
+
 train:
   epochs: 70
   target_ap: 0.23

@@ -5,6 +5,9 @@ defaults:
 
 name: ssd300_vgg16
 
+data:
+  as_given: true  # the official splits and boxes
+
 train:
   epochs: 120
   patience: null

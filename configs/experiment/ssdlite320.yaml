@@ -5,6 +5,9 @@ defaults:
 
 name: ssdlite320
 
+data:
+  as_given: true  # the official splits and boxes
+
 train:
   epochs: 660
   patience: null

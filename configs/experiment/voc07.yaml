@@ -7,6 +7,7 @@ name: voc07
 stages: [train, evaluate]
 
 data:  # in a VOC2007 folder that holds both archives
+  as_given: true
   train: {annotations: ImageSets/Main/trainval.txt}
   val: {annotations: ImageSets/Main/test.txt}
 
@@ -15,22 +16,24 @@ evaluation:
 
 model:
   pretrained: imagenet  # the shipped detector has seen COCO
-  input_size: [384, 480]
+  input_size: [288, 352]
+  options:
+    backbone: efficientnet_lite0.ra_in1k
 
 train:
-  epochs: 60
+  epochs: 30
   eval_every: 1000  # only at the end, so that the test set chooses nothing
   patience: null
-  batch_size: 64
+  batch_size: 32
   cache_mb: 4096
 
 optimizer:
   lr: 0.003
-  lr_batch: 64
-  backbone_lr_factor: 0.15
+  lr_batch: 32
+  backbone_lr_factor: 0.1
 
 augment:
-  - {name: Mosaic, p: 0.7, until: 0.92}
-  - {name: RandomZoom, min_zoom: 0.4, max_zoom: 1.5, max_stretch: 1.5}
+  - {name: Mosaic, p: 0.5, until: 0.9}
+  - {name: RandomZoom, min_zoom: 0.5, max_zoom: 1.5, max_stretch: 1.5}
   - {name: RandomHorizontalFlip}
   - {name: RandomPhotometricDistort, brightness: [0.6, 1.4], contrast: [0.6, 1.4], saturation: [0.4, 1.6], hue: [-0.04, 0.04], shuffle_channels: false}

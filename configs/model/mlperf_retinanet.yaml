@@ -6,6 +6,7 @@ options:
 pretrained: true
 backbone_file: null  # the backbone's weights from a local file, instead of a download
 input_size: [800, 800]
+input_scale: 1.0
 preprocess:
   - {op: resize, interpolation: bilinear, antialias: false}
   - {op: to_float}
@@ -17,3 +18,4 @@ nms:
   iou: 0.5
   max_detections: 300
   clip: true
+  agnostic: false

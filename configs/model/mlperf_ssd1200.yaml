@@ -5,6 +5,7 @@ options:
 pretrained: false
 backbone_file: null  # the backbone's weights from a local file, instead of a download
 input_size: [1200, 1200]
+input_scale: 1.0
 preprocess:
   - {op: resize, interpolation: bilinear, antialias: false}
   - {op: to_float}
@@ -16,3 +17,4 @@ nms:
   iou: 0.5
   max_detections: 200
   clip: false
+  agnostic: false

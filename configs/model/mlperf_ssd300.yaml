@@ -5,6 +5,7 @@ options:
 pretrained: true
 backbone_file: null  # the backbone's weights from a local file, instead of a download
 input_size: [300, 300]
+input_scale: 1.0
 preprocess:
   - {op: resize, interpolation: bilinear, antialias: true}
   - {op: to_float}
@@ -16,3 +17,4 @@ nms:
   iou: 0.5
   max_detections: 200
   clip: false
+  agnostic: false

@@ -12,6 +12,7 @@ options:
   anchor_shapes: null  # [width, height] lists for each level, in input pixels; null fits them to the data
 pretrained: true  # from the shipped detector with this backbone, if there is one; imagenet: the backbone alone
 backbone_file: null  # the backbone's weights from a local file, instead of timm's hub
+backbone: null  # your own, as {_target_: module.Class}, in place of options.backbone
 input_size: null  # [height, width]; null follows the data
 input_scale: 1.0  # times the sides that follow the data
 preprocess:
@@ -25,3 +26,4 @@ nms:
   iou: 0.6
   max_detections: null
   clip: true
+  agnostic: false

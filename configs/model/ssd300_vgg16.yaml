@@ -6,6 +6,7 @@ options:
 pretrained: true
 backbone_file: null  # the backbone's weights from a local file, instead of a download
 input_size: [300, 300]
+input_scale: 1.0
 preprocess:
   - {op: resize, interpolation: bilinear, antialias: false}
   - {op: to_float}
@@ -17,3 +18,4 @@ nms:
   iou: 0.45
   max_detections: 200
   clip: true
+  agnostic: false

@@ -5,7 +5,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ssd.core.structures import Detections, Split
+from ssd.core.detections import Detections
+from ssd.core.structures import Split
 from ssd.errors import SsdError
 
 _SWAP_XY = [1, 0, 3, 2]
@@ -35,7 +36,10 @@ class AccuracyLog:
 
     def read(self, path: Path) -> list[Detections]:
         """One `Detections` for each image of the split. MultiStream repeats a few to fill its last query."""
-        data = {entry.qsl_idx: entry.data for entry in msgspec.json.decode(path.read_bytes(), type=list[_Entry])}
+        try:
+            data = {entry.qsl_idx: entry.data for entry in msgspec.json.decode(path.read_bytes(), type=list[_Entry])}
+        except msgspec.DecodeError as error:
+            raise SsdError(f"LoadGen could not write {path}: is the disk full?") from error
         if len(data) != len(self._frames):
             raise SsdError(f"{path} covers {len(data)} of {len(self._frames)} images")
         order = self._ids.argsort()

@@ -4,13 +4,17 @@ import logging
 from pathlib import Path
 
 from ssd.config.runtime import RuntimeSettings
+from ssd.core.structures import Split
 from ssd.data.dataset import Dataset
+from ssd.data.for_model import calibration_split
 from ssd.errors import SsdError
 
 log = logging.getLogger(__name__)
 
 
-def convert_checkpoint(checkpoint: Path, wanted: RuntimeSettings, dataset: Dataset, folder: Path) -> Path:
+def convert_checkpoint(
+    checkpoint: Path, wanted: RuntimeSettings, dataset: Dataset, scored: Split, folder: Path
+) -> Path:
     """The file to run: the checkpoint itself for torch, or else a new one in `folder`.
 
     Unlike `ssd export`, this verifies nothing and never trades INT8's speed for accuracy.
@@ -37,7 +41,7 @@ def convert_checkpoint(checkpoint: Path, wanted: RuntimeSettings, dataset: Datas
     detector = load_detector(checkpoint)
     log.info("Converting %s to %s", checkpoint.name, path.name)
     if int8:
-        write_int8(detector, dataset.split(dataset.split_names[0]), path)
+        write_int8(detector, calibration_split(dataset, detector.spec, scored) or scored, path)
     else:
         write_model(detector, path)
     return path

@@ -87,9 +87,12 @@ def run_loadgen(workload: Workload, scenario: Scenario, folder: Path, accuracy: 
 def read_detail_log(folder: Path) -> dict[str, Any]:
     path = folder / "mlperf_log_detail.txt"
     lines = path.read_text(encoding="utf-8").splitlines()
-    events = [json.loads(line.removeprefix(_PREFIX), strict=False) for line in lines if line.startswith(_PREFIX)]
+    try:
+        events = [json.loads(line.removeprefix(_PREFIX), strict=False) for line in lines if line.startswith(_PREFIX)]
+    except ValueError:
+        events = []
     if not events:
-        raise SsdError(f"LoadGen wrote nothing to {path}: is the disk full?")
+        raise SsdError(f"LoadGen could not write {path}: is the disk full?")
     return {event["key"]: event["value"] for event in events}
 
 

@@ -15,7 +15,7 @@ from ssd.benchmark.rates import highest_valid_rate
 from ssd.benchmark.results import Attempt, Performance
 from ssd.benchmark.workload import Workload
 from ssd.config.benchmark import BenchmarkSettings, Scenario
-from ssd.core.structures import Detections
+from ssd.core.detections import Detections
 
 # The fewest queries with which LoadGen's early stopping can vouch for p90, p99, and p99 with none late.
 _MIN_QUERIES = {"single_stream": 64, "multi_stream": 662, "server": 459}
@@ -155,8 +155,8 @@ def _summarise(run: Run, scenario: Scenario, workload: Workload, attempts: list[
     percentiles = [milliseconds(f"result_{percent}.00_percentile_{unit}_ns") for percent in (50, 90, 99)]
     p50, p90, p99 = [None] * 3 if scenario == "offline" else percentiles
     metric, value = {
-        "single_stream": ("p90 latency (ms)", milliseconds("early_stopping_latency_ss")),
-        "multi_stream": ("p99 query latency (ms)", milliseconds("early_stopping_latency_ms")),
+        "single_stream": ("early-stopping estimate of p90 (ms)", milliseconds("early_stopping_latency_ss")),
+        "multi_stream": ("early-stopping estimate of p99 (ms)", milliseconds("early_stopping_latency_ms")),
         "server": ("images/s", run.log.get("result_completed_samples_per_sec")),
         "offline": ("images/s", run.log.get("result_samples_per_second")),
     }[scenario]

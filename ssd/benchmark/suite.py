@@ -11,9 +11,9 @@ from ssd.benchmark.scenarios import detect_through_loadgen, measure, server_stre
 from ssd.benchmark.tables import scenario_line
 from ssd.benchmark.workload import Workload
 from ssd.config.benchmark import BenchmarkSettings, Scenario
-from ssd.core.spec import ModelSpec
 from ssd.core.structures import Split
 from ssd.data.classes import align
+from ssd.data.for_model import has_known_boxes
 from ssd.evaluation.coco import score
 from ssd.runtimes import import_back_end, open_runtime
 
@@ -79,11 +79,6 @@ class _Loader:
             self._split = align(self._split, runtime.spec.classes)
         self.workload, self._loaded_with = Workload(runtime, self._split, self._settings.scope), changes
         self.first_call_ms = self.workload.warm_up()
-
-
-def has_known_boxes(spec: ModelSpec, split: Split) -> bool:
-    """Whether the split has a box of any class that the model knows."""
-    return any(split.classes[label] in spec.classes for label in set(split.labels.tolist()))
 
 
 def _score(row: Row, workload: Workload, scenario: Scenario, folder: Path) -> None:

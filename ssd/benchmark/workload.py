@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ssd.config.benchmark import Scope
-from ssd.core.structures import Detections, Split
+from ssd.core.detections import Detections
+from ssd.core.structures import Split
 from ssd.data.images import load_image, read_image
 from ssd.errors import SsdError
 from ssd.runtimes.base import Runtime
@@ -53,7 +54,7 @@ class Workload:
         frames = (tuple(self.split.sizes[index].tolist()) for index in indices)
         return self.runtime.run(
             [
-                self.runtime.prepare(read_image(self._held[index], frame), frame)
+                self.runtime.prepare(read_image(self._held[index], frame, None, self.split.decoding), frame)
                 for index, frame in zip(indices, frames, strict=True)
             ]
         )

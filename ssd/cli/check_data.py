@@ -20,17 +20,16 @@ log = logging.getLogger(__name__)
 def run(config: CheckDataConfig) -> DataCheck:
     recipe = compose("train", config.recipe)
     dataset = open_dataset(config.data)
-    splits = {name: dataset.split(name) for name in dataset.split_names}
-    folder = new_output_dir(config.output_dir, "check-data")
     result = check(dataset, thorough=True)
+    folder = new_output_dir(config.output_dir, "check-data")
     write_result(folder / "data_check.json", result)
     log.info("%s\n\n%s\n", describe_data(result), _table(result))
     log.info("\n".join([f"Problems: {len(result.problems) or 'none'}", *describe_problems(result, examples=5)]))
     if reason := refusal(result):
         log.warning("Training would refuse this data: %s", reason)
 
-    if "train" in splits and result.splits["train"].box_side_percentiles:
-        result = replace(result, default_box_coverage=_preview(splits["train"], recipe, config.samples, folder))
+    if "train" in result.splits and result.splits["train"].box_side_percentiles:
+        result = replace(result, default_box_coverage=_preview(dataset.split("train"), recipe, config.samples, folder))
         write_result(folder / "data_check.json", result)
     log.info("wrote %s to %s", ", ".join(sorted(path.name for path in folder.iterdir())), folder)
     return result
@@ -42,11 +41,11 @@ def _preview(split: Split, recipe: TrainConfig, count: int, folder: Path) -> Cov
     from ssd.data.augmentation import Augmentation
     from ssd.data.checks.preview import contact_sheet, coverage
     from ssd.data.samples import Samples
-    from ssd.models import build_detector, make_spec
-    from ssd.training.start import trainable
+    from ssd.models import build_detector
+    from ssd.training.start import initial_spec, trainable
 
     split = trainable(split, recipe.train)
-    spec = make_spec(recipe.model, split.classes, split)
+    spec = initial_spec(recipe.model, split)
     if sheet := contact_sheet(Samples(split, Augmentation(recipe.augment, spec)), count):
         with replacing(folder / "contact_sheet.jpg") as scratch:
             sheet.save(scratch, quality=90)

@@ -1,55 +1,77 @@
 """`ssd predict`."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from ssd import pretrained
 from ssd.config.predict import PredictConfig
 from ssd.errors import SsdError
-from ssd.prediction.files import FilePredictor, Prediction, Unreadable, as_text
-from ssd.prediction.predictor import load
-from ssd.prediction.sources import find_sources
-from ssd.system.files import FORMAT_VERSION, new_output_dir, replacing
+from ssd.prediction.drawn import Result, with_drawing
+from ssd.prediction.pictures import pictures_in
+from ssd.prediction.predictor import Predictor, load
+from ssd.prediction.prelabel import writing_dataset
+from ssd.prediction.results import PredictResult, Unreadable, write_predictions
+from ssd.prediction.sources import Source, as_text, find_sources
+from ssd.system.files import new_output_dir
+from ssd.system.progress import progress
+from ssd.system.signals import sigterm_as_interrupt
 
 log = logging.getLogger(__name__)
 
 _NAMED = 8  # classes in the closing line
 
 
-class PredictResult(msgspec.Struct):
-    """Totals. The detections themselves go to `file` as they are made, so that memory stays flat."""
-
-    file: Path
-    images: int = 0  # video frames included
-    detections: Counter[str] = msgspec.field(default_factory=Counter)
-    unreadable: list[Unreadable] = []
-
-
 def run(config: PredictConfig) -> PredictResult:
-    sources = find_sources(config.source)
-    many = len(sources) > 1 or sources[0].is_video or config.tile is not None
+    assert config.source is not None
+    sources, options = find_sources(config.source), config.predict_options()
+    live = sources[0].kind == "live"
+    many = (len(sources) > 1 or sources[0].kind == "video" or config.tile is not None) and not live
     weights = config.weights or pretrained.DEFAULT
-    predictor = load(weights, throughput=many, **config.runtime_options())
-    runtime = predictor.runtime
-    min_score = predictor.min_score if config.min_score is None else config.min_score
-    if not runtime.spec.trained:
+    predictor = load(weights, throughput=many, iou=config.iou, **config.runtime_options())
+    selection = predictor.selection(options)
+    if not predictor.runtime.spec.trained:
         log.warning("%s holds untrained weights", weights)
     folder = new_output_dir(config.output_dir, "predict")
-    result = PredictResult(folder / "predictions.json")
+    totals = PredictResult(folder / "predictions.json")
 
-    def skip(problem: Unreadable) -> None:
-        log.warning(problem.reason)
-        result.unreadable.append(problem)
+    def skip(source: Source, error: SsdError) -> None:
+        totals.unreadable.append(Unreadable(source.shown, as_text(str(error))))
+        log.warning(totals.unreadable[-1].reason)
 
-    detect = partial(predictor.stream, min_score=min_score, tile=config.tile, tile_overlap=config.tile_overlap)
-    predict = FilePredictor(detect, predictor.classes, folder / "drawn" if config.draw else None, skip)
-    header = {
+    with sigterm_as_interrupt(), ExitStack() as stack:
+        add_labels = None
+        if config.format:
+            dataset = writing_dataset(folder / "dataset", config.format, predictor.classes, as_text(weights.name))
+            add_labels = stack.enter_context(dataset)
+        bit_depth = predictor.runtime.spec.bit_depth
+        pictures = pictures_in(sources, bit_depth, skip, config.max_frames, config.reconnect_seconds)
+        stack.enter_context(closing(pictures))
+
+        def selected() -> Iterator[Result]:
+            total = len(sources) if all(source.kind == "image" for source in sources) else None
+            for picture, candidates in progress(predictor.candidates(pictures, options, live), "predicting", total):
+                found = selection(candidates)
+                if add_labels:
+                    add_labels(picture, found, selection.doubt(candidates))
+                yield picture, found
+
+        results = selected()
+        if config.draw:
+            results = stack.enter_context(closing(with_drawing(results, sources, folder / "drawn")))
+        write_predictions(_header(weights, predictor, config), results, totals)
+    if not totals.images:
+        totals.file.unlink()
+        raise SsdError(f"nothing in {config.source} could be read")
+    log.info(_summary(totals, predictor, config))
+    return totals
+
+
+def _header(weights: Path, predictor: Predictor, config: PredictConfig) -> dict[str, object]:
+    runtime = predictor.runtime
+    by_class = isinstance(config.min_score, dict)
+    return {
         "weights": as_text(weights),
         "trained": runtime.spec.trained,
         "synthetic": runtime.spec.synthetic,
@@ -57,38 +79,23 @@ def run(config: PredictConfig) -> PredictResult:
         "device": runtime.device,
         "precision": runtime.precision,
         "classes": predictor.classes,
-        "min_score": min_score,
+        "min_score": predictor.min_score if by_class or config.min_score is None else config.min_score,
+        "min_score_by_class": config.min_score if by_class else None,
+        "kept_classes": config.classes,
+        "iou": runtime.spec.nms.iou,
+        "agnostic": config.agnostic,
+        "max_detections": config.max_detections or runtime.spec.nms.max_detections,
         "tile": config.tile,
     }
-    _stream_to_file(header, predict(sources), result)
-    if not result.images:
-        result.file.unlink()
-        raise SsdError(f"nothing in {config.source} could be read")
-    log.info(_summary(result, min_score))
-    return result
 
 
-def _stream_to_file(header: dict[str, Any], predictions: Iterable[Prediction], result: PredictResult) -> None:
-    """One image a line. A run that is stopped part-way still leaves valid JSON, marked as incomplete."""
-    encode = msgspec.json.encode
-    stopped: BaseException | None = None
-    with replacing(result.file) as scratch, scratch.open("wb") as file:
-        file.write(encode({"format_version": FORMAT_VERSION, **header})[:-1] + b',"images":[')
-        try:
-            for prediction in predictions:
-                file.write((b",\n" if result.images else b"\n") + encode(prediction))
-                result.images += 1
-                result.detections.update(found.name for found in prediction.detections)
-        except (KeyboardInterrupt, SsdError, OSError) as error:
-            stopped = error
-        file.write(b"\n]," + encode({"unreadable": result.unreadable, "complete": not stopped})[1:] + b"\n")
-    if stopped:
-        raise stopped
-
-
-def _summary(result: PredictResult, min_score: float) -> str:
-    counts = [f"{count:,} {name}" for name, count in result.detections.most_common(_NAMED)]
-    found = ", ".join(counts + ["..."] * (len(result.detections) > _NAMED)) or "nothing"
-    images = "1 image" if result.images == 1 else f"{result.images:,} images"
-    skipped = f"; unreadable files: {len(result.unreadable)}" if result.unreadable else ""
-    return f"found {found} in {images} at min_score {min_score:.2f}{skipped}\nwrote {result.file.parent}"
+def _summary(totals: PredictResult, predictor: Predictor, config: PredictConfig) -> str:
+    counts = [f"{count:,} {name}" for name, count in totals.detections.most_common(_NAMED)]
+    if len(totals.detections) > _NAMED:
+        counts.append("...")
+    images = "1 image" if totals.images == 1 else f"{totals.images:,} images"
+    min_score = predictor.min_score if config.min_score is None else config.min_score
+    threshold = "by class" if isinstance(min_score, dict) else f"{min_score:.3f}"
+    skipped = f"; unreadable files: {len(totals.unreadable)}" if totals.unreadable else ""
+    found = ", ".join(counts) or "nothing"
+    return f"found {found} in {images} at min_score {threshold}{skipped}\nwrote {totals.file.parent}"

@@ -9,6 +9,7 @@ from msgspec import structs
 from ssd.config.reproduce import ReproduceConfig
 from ssd.config.train import TrainConfig
 from ssd.data.dataset import open_dataset
+from ssd.data.for_model import open_for, require_real_data, scored_split
 from ssd.errors import SsdError
 from ssd.reproduce import verdict
 from ssd.reproduce.mlperf_log import read_events
@@ -43,13 +44,15 @@ def _folder(config: ReproduceConfig) -> Path:
 
 
 def _score(weights: Path, config: ReproduceConfig, folder: Path) -> Reproduction:
-    model = open_runtime(weights, device=config.device).spec.architecture
-    dataset = open_dataset(config.data)
+    spec = open_runtime(weights, device=config.device).spec
+    require_real_data(spec, config.data)
+    model, dataset = spec.architecture, open_for(spec, structs.replace(config.data, as_given=True))
+    scored = scored_split(dataset, "val", spec, weights)
     settings = structs.replace(config.evaluation, engine="pycocotools", max_detections=100, analysis=False)
-    measured = evaluate_stage(weights, dataset, settings, folder, config.device).coco["AP"] or 0.0
+    measured = evaluate_stage(weights, scored, settings, folder, config.device).coco["AP"] or 0.0
     if reference := REFERENCES.get(model):
         return verdict.judge_weights(
-            model, reference.weights, measured, reference.data.departures(dataset.split("val"))
+            model, reference.weights, measured, reference.data.departures(dataset.to_score("val"))
         )
     return verdict.judge_weights(model, None, measured, [f"model={model} has no published result"])
 
@@ -79,7 +82,7 @@ def _judge(config: ReproduceConfig, logs: dict[int, Path], folder: Path) -> Repr
         REFERENCES[model].training if model in REFERENCES else None,
         [_read_run(seed, path, benchmark or SSD, by_voc=model == "voc07") for seed, path in logs.items()],
         config.train.target_ap,
-        departures(plain(config), [dataset.split("train"), dataset.split("val")]),
+        departures(plain(config), train.published_recipe(config), [dataset.split("train"), dataset.split("val")]),
         benchmark,
         converges,
     )

@@ -9,20 +9,21 @@ import yaml
 
 from ssd.benchmark import provenance
 from ssd.benchmark.conversion import convert_checkpoint
-from ssd.benchmark.suite import has_known_boxes
-from ssd.benchmark.tables import render
 from ssd.benchmark.tuning import Trial, Tuner, Variant
 from ssd.config.runtime import Precision, RuntimeSettings
 from ssd.config.tune import TuneConfig
 from ssd.core.structures import Split
-from ssd.data.classes import align
-from ssd.data.dataset import Dataset, open_dataset
+from ssd.data.dataset import Dataset
+from ssd.data.for_model import Scored, has_known_boxes, open_for, scored_split
 from ssd.errors import SsdError
+from ssd.evaluation.metrics import overlap_caveat
 from ssd.export.scoring import average_precision
 from ssd.runtimes import CHECKPOINT_SUFFIXES, open_runtime, runtime_of
+from ssd.runtimes.base import Runtime
 from ssd.runtimes.scoring import detect_split
 from ssd.system.files import new_output_dir, plain, write_bytes, write_result
 from ssd.system.machine import usable_cores
+from ssd.system.tables import render
 
 log = logging.getLogger(__name__)
 
@@ -38,17 +39,21 @@ def run(config: TuneConfig) -> dict[str, Any]:
     native = runtime_of(config.weights)
     if config.weights.suffix not in CHECKPOINT_SUFFIXES and native not in config.runtimes:
         raise SsdError(f"{config.weights} runs only on {native}, which `runtimes` leaves out")
-    dataset = open_dataset(config.data)
+    runtime = open_runtime(config.weights, throughput=True, threads=config.threads)
+    dataset = open_for(runtime.spec, config.data)
+    scored = scored_split(dataset, config.data.split, runtime.spec, config.weights)
     folder = new_output_dir(config.output_dir, "tune")
-    split, reference_ap = _reference(config.weights, dataset.split(config.data.split), config)
+    split, reference_ap = _reference(runtime, scored, config)
+    del runtime  # so that the trials have the memory and the threads
     tuner = Tuner(split, config, reference_ap)
-    best = tuner.search(_variants(config.weights, config, dataset, folder))
+    best = tuner.search(_variants(config.weights, config, dataset, scored.split, folder))
 
     trials = [_record(trial, tuner, best) for trial in tuner.trials]
     chosen = best and plain({"weights": best.weights.absolute(), **best.settings.runtime_options()})
     result = {
         "goal": config.goal,
         "reference_AP": reference_ap,
+        "trained_on": scored.seen,
         "min_AP": tuner.min_ap,
         "machine": provenance.machine(),
         "data": provenance.describe_data(split),
@@ -68,32 +73,33 @@ def run(config: TuneConfig) -> dict[str, Any]:
     return result
 
 
-def _reference(weights: Path, split: Split, config: TuneConfig) -> tuple[Split, float]:
+def _reference(runtime: Runtime, scored: Scored, config: TuneConfig) -> tuple[Split, float]:
     """The images to score on, and the AP that the floor is a share of."""
-    runtime = open_runtime(weights, throughput=True, threads=config.threads)
+    split = scored.split
     count = min(len(split), config.score_images)
     split = split.subset(np.linspace(0, len(split) - 1, count).astype(int))
     if not has_known_boxes(runtime.spec, split):
-        raise SsdError(f"an accuracy floor needs boxes of the classes of {weights}: give data.root=DIR")
-    split = align(split, runtime.spec.classes)
+        raise SsdError(f"an accuracy floor needs boxes of the classes of {config.weights}: give data.root=DIR")
     ap = average_precision(split, detect_split(runtime, split))
     log.info("AP %.3f on %d %s images", ap, count, "generated" if split.synthetic else split.name)
+    if scored.seen:
+        log.warning("That AP is too high: %s", overlap_caveat(scored.seen, len(scored.split)))
     if not ap:
         log.warning("That is no AP to keep, so the accuracy floor rules nothing out")
     return split, ap
 
 
-def _variants(weights: Path, config: TuneConfig, dataset: Dataset, folder: Path) -> Iterator[Variant]:
+def _variants(weights: Path, config: TuneConfig, dataset: Dataset, scored: Split, folder: Path) -> Iterator[Variant]:
+    converts = weights.suffix in CHECKPOINT_SUFFIXES
+
     @cache
     def file_for(runtime: Any, int8: bool) -> Path:
         wanted = RuntimeSettings(runtime=runtime, device=config.device, precision="int8" if int8 else "auto")
-        return (
-            convert_checkpoint(weights, wanted, dataset, folder) if weights.suffix in CHECKPOINT_SUFFIXES else weights
-        )
+        return convert_checkpoint(weights, wanted, dataset, scored, folder) if converts else weights
 
-    for runtime in config.runtimes if weights.suffix in CHECKPOINT_SUFFIXES else [runtime_of(weights)]:
+    for runtime in config.runtimes if converts else [runtime_of(weights)]:
         for precision in _PRECISIONS[runtime]:
-            if precision != "int8" or weights.suffix in CHECKPOINT_SUFFIXES:
+            if precision != "int8" or converts:
                 settings = RuntimeSettings(
                     runtime=runtime,  # type: ignore[arg-type]
                     device=config.device,

@@ -5,7 +5,7 @@ from ssd.core.spec import Fraction, Record
 
 
 class CompareConfig(Record, frozen=True):
-    """Set benchmark results side by side, or check them against a baseline.
+    """Set training runs and benchmark results side by side, or check benchmarks against a baseline.
 
     python scripts/compare.py outputs/sweep
     python scripts/compare.py before/benchmark.json after/benchmark.json
@@ -21,4 +21,4 @@ class CompareConfig(Record, frozen=True):
 
     def __post_init__(self) -> None:
         if not self.results:
-            raise ValueError("give benchmark.json files, or folders that hold them")
+            raise ValueError("give runs or benchmark.json files, or folders that hold them")

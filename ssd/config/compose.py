@@ -1,191 +1,223 @@
-"""From `key=value` words to a checked config, through Hydra."""
+"""From what the user gave to a checked config, through Hydra."""
 
-import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from difflib import get_close_matches
-from functools import reduce
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any
 
 import hydra
-import msgspec
-import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.singleton import Singleton
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ssd.config.commands import COMMANDS, CONFIG_DIR, Command, group_options
-from ssd.config.migration import upgrade
+from ssd.config.files import Tree, flatten, merge, nest, read_settings, select
+from ssd.config.overrides import as_meant, for_hydra, literal, split_override
+from ssd.config.schema import check, explain_unknown, field_types, is_sequence, mentions
+from ssd.core.code import STORED_KEY, Code, search_current_folder
 from ssd.errors import SsdError
 
-Settings = dict[str, Any]  # dotted key -> value
+VALUES_GROUP = "values"  # the config group through which Hydra gets a --config file or the API's keywords
+_SLOT_KEY = "slot"  # of an object that waits outside the config
+_SAFE_RESOLVERS = ("now", "hydra")
 
 
-class _SettingsLoader(yaml.SafeLoader):
-    """Reads `1e-3` as a number, as Hydra does; YAML 1.1 wants a point in it."""
+@dataclass(frozen=True)
+class Request:
+    """All that decides a config besides the overrides."""
 
+    command: Command
+    values: Tree = field(default_factory=dict)  # they win over an experiment, and the overrides win over them
+    objects: list[Any] = field(default_factory=list)  # the user's code, to which `values` refers by position
+    config_name: str | None = None
+    config_path: Path | None = None  # in place of the command's own folder of configs
+    config_dir: Path | None = None  # searched after it
 
-_SettingsLoader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"-?[\d.]+e[-+]?\d+$"), list("-.0123456789")
-)
+    @classmethod
+    def of(cls, command: Command, values: Mapping[str, Any], **places: Any) -> "Request":
+        """`values` may be nested or have dotted keys, and may hold paths and objects."""
+        objects: list[Any] = []
+        tree = _as_node(nest(values), objects)
+        return cls(command, tree, objects, **places)
 
+    def hydra_overrides(self, overrides: Sequence[str], sweeps: bool = False) -> list[str]:
+        """`overrides` as Hydra must get them. It registers `values` with Hydra."""
+        words = [for_hydra(word, field_types(self.command.schema), sweeps) for word in overrides]
+        values = dict(self.values)
+        architecture = select(values, "model.architecture")
+        if architecture and any(split_override(word)[0] == "model" for word in words):
+            del values["model"]  # a whole model, which the overrides replace
+        elif architecture in group_options("model"):
+            words.insert(0, f"model={architecture}")  # or its options would join another model's
+        if values:
+            ConfigStore.instance().store(group=VALUES_GROUP, name="given", node=values, package="_global_")
+            words.append(f"+{VALUES_GROUP}=given")
+        if folders := self.search_path()[1:]:
+            listed = ",".join(f"'file://{folder}'" for folder in folders)
+            words.append(f"hydra.searchpath=[{listed}]")
+        return words
 
-def lookup(command: Any) -> Command:
-    return COMMANDS.get(command, command)
+    def search_path(self) -> list[Path]:
+        """The first holds the primary config."""
+        folders = [self.config_path or self.command.config_dir, CONFIG_DIR, self.config_dir]
+        if self.config_dir and self.config_name and (self.config_dir / self.config_name).with_suffix(".yaml").exists():
+            folders.insert(0, self.config_dir)
+        return list(dict.fromkeys(folder for folder in folders if folder))
 
+    def compose(self, words: Sequence[str]) -> DictConfig:
+        """With Hydra's own node. `words` come from `hydra_overrides`."""
+        with _own_hydra(), hydra.initialize_config_dir(str(self.search_path()[0]), self.command.name, "1.3"):
+            return hydra.compose(self.config_name or self.command.name, list(words), return_hydra_config=True)
 
-def schema_of(command: Any) -> Any:
-    return lookup(command).schema
+    def finish(self, composed: DictConfig, words: Sequence[str]) -> Any:
+        """Resolve and check what Hydra composed from `words`."""
+        job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+        tree: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
+        keys = [split_override(word)[0] for word in words if not re.match(rf"[+~]*(hydra\b|{VALUES_GROUP}=)", word)]
+        if tree.get("resume"):
+            tree = self._resumed(Path(tree["resume"]).expanduser(), tree, keys)
+        elif tree.get("weights") and "resume" in tree:
+            tree["model"]["given"] = self._model_keys_given(words)
+        tree = _with_code(tree, self.objects)
+        for key, hint in field_types(self.command.schema).items():
+            if mentions(hint, Path) and is_sequence(hint) and isinstance(select(tree, key), str):
+                tree = merge(tree, nest({key: [select(tree, key)]}))
+        return check(tree, self.command.schema)
+
+    @contextmanager
+    def explained(self, words: Sequence[str]) -> Iterator[None]:
+        """Turn Hydra's errors into one line."""
+        try:
+            yield
+        except MissingConfigException as error:
+            group, _, name = (error.missing_cfg_file or "").rpartition("/")
+            choices = f": choose from {', '.join(error.options)}" if error.options else ""
+            raise SsdError(f"no {group or 'config'} named {name!r}{choices}") from error
+        except (HydraException, OmegaConfBaseException) as error:
+            if unknown := re.match(r"Could not override '([^']+)'", str(error)):
+                raise SsdError(explain_unknown(unknown[1], field_types(self.command.schema))) from error
+            reason = " ".join(str(error.__cause__ or error).partition("\n    full_key")[0].split()[:40])
+            raise SsdError(f"cannot apply {' '.join(words) or 'the settings'}: {reason}") from error
+
+    def _resumed(self, run: Path, tree: Tree, keys: list[str]) -> Tree:
+        """The run's stored settings, under what this command gives, so that a change can be named."""
+        if not (run / "config.yaml").is_file():
+            raise SsdError(f"resume={run} is not a run's folder: it has no config.yaml")
+        stored = read_settings(run / "config.yaml")
+        _refuse_targets(stored, run / "config.yaml")
+        given = nest({"name" if key == "experiment" else key: None for key in keys})
+        return _overlay(tree | stored, tree, merge(self.values, given))
+
+    def _model_keys_given(self, words: Sequence[str]) -> list[str]:
+        """The model's settings that the user gave in any way, found by composing them with no model underneath."""
+        ConfigStore.instance().store(group="model", name="unset", node={})
+        if (stored := select(self.values, "model.given")) is not None:  # a run's whole config, which gives every key
+            typed = (split_override(word)[0] for word in words)
+            return sorted({*stored, *(key.removeprefix("model.") for key in typed if key.startswith("model."))})
+        kept = [word for word in words if not re.match(r"model=|~model\.", word)]
+        added = [re.sub(r"^\+*model\.", "++model.", word) for word in kept]
+        model: Any = OmegaConf.to_container(self.compose([*added, "model=unset"]).model)
+        return sorted(flatten(model))
 
 
 def compose(command: str, overrides: Sequence[str] = (), values: Mapping[str, Any] | None = None) -> Any:
-    """The config of `command`: its YAML defaults, then `values`, then Hydra-style `overrides`.
+    """The config of `command`: its YAML defaults, then `values`, then Hydra-style `overrides`."""
+    request = Request.of(COMMANDS[command], values or {})
+    with request.explained(overrides):
+        words = request.hydra_overrides(overrides)
+        return request.finish(request.compose(words), words)
 
-    `values`, nested or with dotted keys, is taken literally: nothing in it is resolved or imported.
-    So are paths among the overrides, since Hydra's grammar rejects many real file names.
-    """
-    schema = schema_of(command)
-    known = dict(_field_types(schema))
-    literal = flatten(values or {})
-    words = []
-    for override in overrides:
-        key, text = split_override(override)
-        literal = {name: value for name, value in literal.items() if not f"{name}.".startswith(f"{key}.")}
-        if _is_path(known.get(key)):
-            literal[key] = None if text == "null" else re.sub(r"""^(['"])(.*)\1$""", r"\2", text)
-        else:
-            words.append(override)
-    if literal.get("model.architecture") in group_options("model"):  # or its options would join another model's
-        words.insert(0, f"model={literal['model.architecture']}")
-    tree = _compose_with_hydra(command, words, known)
-    if literal.get("resume"):
-        tree = _resumed(Path(literal["resume"]).expanduser(), tree, [split_override(word)[0] for word in words])
-    for key, value in literal.items():
-        _assign(tree, key, value)
+
+def with_file(request: Request, path: Path) -> Request:
+    """Add a `--config` file. It may come from anyone, so it can refer to other settings and to nothing else."""
+    tree = read_settings(path)
+    _refuse_targets(tree, path)
+    node = _as_node(nest(tree), [])
+    for name in re.findall(r"(?<!\\)\$\{\s*([^:{}]+?|[^:]*\}\s*):", "\n".join(map(str, flatten(node).values()))):
+        if name not in _SAFE_RESOLVERS:
+            raise SsdError(f"{path} uses the resolver {name}, and a --config file is plain data; {_USE_HYDRA}")
+    return replace(request, values=merge(node, request.values))
+
+
+_USE_HYDRA = "give that on the command line, or in an experiment file under --config-dir"
+
+
+def _refuse_targets(tree: Any, path: Path) -> None:
+    if isinstance(tree, dict) and "_target_" in tree:
+        raise SsdError(f"{path} names the code {tree['_target_']}, and this file imports nothing; {_USE_HYDRA}")
+    if isinstance(tree, dict | list):
+        for member in tree.values() if isinstance(tree, dict) else tree:
+            _refuse_targets(member, path)
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Set aside any running Hydra application, ours or the caller's, for the length of the block."""
+    running = Singleton._instances.pop(GlobalHydra, None)
     try:
-        return msgspec.convert(tree, schema, dec_hook=_to_path)
-    except msgspec.ValidationError as error:
-        raise SsdError(_explain_invalid(str(error), known)) from error
+        yield
+    finally:
+        if running is not None:
+            Singleton._instances[GlobalHydra] = running
 
 
-def sweep(command: str, overrides: Sequence[str]) -> list[list[str]]:
-    """Hydra's `--multirun`: one list of overrides for each combination of the swept values."""
-    known = dict(_field_types(schema_of(command)))
-    choices = []
-    for override in overrides:
-        key, text = split_override(override)
-        if _is_path(known.get(key)):
-            texts = [text] if Path(text).exists() else text.split(",")
-        else:
-            try:
-                parsed = OverridesParser.create().parse_override(override)
-            except HydraException as error:
-                raise SsdError(f"cannot read {override}") from error
-            texts = list(parsed.sweep_string_iterator()) if parsed.is_sweep_override() else [text]
-        choices.append([f"{override.partition('=')[0]}={choice}" for choice in texts])
-    return [list(combination) for combination in itertools.product(*choices)]
+def _as_node(value: Any, objects: list[Any]) -> Any:
+    """`value` as plain data for Hydra. Any other object moves to `objects`, and leaves its position."""
+    if isinstance(value, DictConfig):
+        value = OmegaConf.to_container(value, resolve=True)
+    if isinstance(value, Mapping):
+        return {key: _as_node(member, objects) for key, member in value.items()}
+    if isinstance(value, Path):
+        return literal(str(value))
+    if isinstance(value, str):
+        return as_meant(str(value)) if "${" in value else str(value)
+    if isinstance(value, Sequence):
+        return [_as_node(member, objects) for member in value]
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        return value.tolist()
+    if hasattr(value, "isoformat"):  # YAML reads 2024-05-01 as a date
+        return str(value)
+    objects.append(value)
+    return {STORED_KEY: Code.of(value).name, _SLOT_KEY: len(objects) - 1}
 
 
-def read_settings(path: Path) -> Settings:
-    """A YAML file of settings, as plain data."""
+def _with_code(value: Any, objects: Sequence[Any]) -> Any:
+    """Replace each node that stands for the user's code with a `Code`. Nothing is imported yet."""
+    if isinstance(value, list):
+        return [_with_code(member, objects) for member in value]
+    if not isinstance(value, dict):
+        return value
+    arguments = {key: member for key, member in value.items() if key not in ("_target_", STORED_KEY)}
+    if "_target_" in value:
+        return Code(str(value["_target_"]), arguments, partial(_instantiate, str(value["_target_"]), arguments))
+    if STORED_KEY in value and _SLOT_KEY in value and objects:
+        return Code.of(objects[value[_SLOT_KEY]])
+    if STORED_KEY in value:
+        return Code(str(value[STORED_KEY]), arguments)
+    return {key: _with_code(member, objects) for key, member in value.items()}
+
+
+def _instantiate(target: str, arguments: Mapping[str, Any], called: bool) -> Any:
+    search_current_folder()
     try:
-        tree = yaml.load(path.read_bytes(), _SettingsLoader)
-    except (OSError, yaml.YAMLError) as error:
-        raise SsdError(f"cannot read settings from {path}: {' '.join(str(error).split())}") from error
-    if not isinstance(tree, dict):
-        raise SsdError(f"{path} does not hold `key: value` settings")
-    upgrade(tree)
-    return tree
+        return hydra.utils.instantiate({"_target_": target, "_partial_": not called, **arguments}, _convert_="all")
+    except HydraException as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise SsdError(f"cannot load _target_ {target}: {type(cause).__name__}: {cause}") from error
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> Settings:
-    flat: Settings = {}
-    for key, value in tree.items():
-        if isinstance(value, Mapping) and value:
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
-
-
-def split_override(override: str) -> tuple[str, str]:
-    key, equals, text = override.partition("=")
-    if not equals and not key.startswith("~"):
-        raise SsdError(f"expected key=value, got {override!r}")
-    return key.lstrip("+~"), text
-
-
-def _compose_with_hydra(command: str, words: list[str], known: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        with hydra.initialize_config_dir(str(lookup(command).config_dir), version_base="1.3"):
-            tree: Any = OmegaConf.to_container(
-                hydra.compose(lookup(command).name, [*words, f"hydra.searchpath=[file://{CONFIG_DIR}]"]), resolve=True
-            )
-    except MissingConfigException as error:
-        group, _, name = (error.missing_cfg_file or "").rpartition("/")
-        raise SsdError(f"no {group} named {name!r}: choose from {', '.join(group_options(group))}") from error
-    except (HydraException, OmegaConfBaseException) as error:
-        if unknown := re.match(r"Could not override '([^']+)'", str(error)):
-            raise SsdError(_explain_unknown(unknown[1], known)) from error
-        reason = str(error).splitlines()[0]
-        raise SsdError(f"cannot apply {' '.join(words)}: {reason}") from error
-    return tree
-
-
-def _resumed(run: Path, tree: dict[str, Any], overridden: list[str]) -> dict[str, Any]:
-    """The run's saved settings, with what the command overrides on top, so that a change can be named."""
-    if not (run / "config.yaml").is_file():
-        raise SsdError(f"resume={run} is not a run's folder: it has no config.yaml")
-    saved = {**tree, **read_settings(run / "config.yaml")}
-    for key in overridden:
-        key = "name" if key == "experiment" else key
-        _assign(saved, key, reduce(lambda branch, part: branch.get(part, {}), key.split("."), tree))
-    return saved
-
-
-def _field_types(schema: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, hint in get_type_hints(schema).items():
-        yield prefix + name, hint
-        for option in (hint, *get_args(hint)):
-            if isinstance(option, type) and issubclass(option, msgspec.Struct):
-                yield from _field_types(option, f"{prefix}{name}.")
-
-
-def _is_path(hint: Any) -> bool:
-    return hint in (Path, Path | None)
-
-
-def _to_path(kind: type, value: Any) -> Path:
-    if not isinstance(value, str | Path) or not value:
-        raise ValueError("Expected a path")
-    return Path(value).expanduser()
-
-
-def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
-    *parents, leaf = key.split(".")
-    for parent in parents:
-        if not isinstance(tree.get(parent), dict):
-            tree[parent] = {}
-        tree = tree[parent]
-    tree[leaf] = value
-
-
-def _explain_invalid(message: str, known: Mapping[str, Any]) -> str:
-    reason, _, where = message.partition(" - at `$.")
-    key = where.rstrip("`")
-    if unknown := re.match(r"Object contains unknown field `(.+)`", reason):
-        return _explain_unknown(f"{key}.{unknown[1]}".lstrip("."), known)
-    if missing := re.match(r"Object missing required field `(.+)`", reason):
-        return f"{f'{key}.{missing[1]}'.lstrip('.')} must be set"
-    if choices := re.findall(r"Literal\[(.+?)\]", str(known.get(key.partition("[")[0]))):
-        reason += f"; choose from {choices[0]}"
-    return f"{key}: {reason}" if key else reason
-
-
-def _explain_unknown(key: str, known: Mapping[str, Any]) -> str:
-    if group_options(key):
-        return f"write +{key}=NAME, with a plus sign"
-    near = get_close_matches(key, known, n=1) or [name for name in known if name.endswith(f".{key}")]
-    return f"unknown setting {key}" + (f": did you mean {near[0]}?" if near else "")
+def _overlay(base: Any, source: Any, shape: Any) -> Any:
+    """`base`, with the values that `source` has at the leaves of `shape`."""
+    if not all(isinstance(each, dict) for each in (base, source, shape)):
+        return source
+    return base | {key: _overlay(base.get(key), source.get(key), below) for key, below in shape.items()}

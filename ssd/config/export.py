@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from ssd.config.data import DataSettings
+from ssd.core.code import Code
 from ssd.core.spec import Count, Fraction, Record
 
 
@@ -26,6 +27,11 @@ class FileOptions(Record, frozen=True, kw_only=True):
     shape: tuple[Count, Count, Count] | None = None
     fp16_weights: bool = False
     raw: bool = False
+    model_api: bool = False
+
+    def __post_init__(self) -> None:
+        if self.model_api and (self.raw or self.layout != "NHWC"):
+            raise ValueError("model_api needs detections and an NHWC input")
 
 
 class ExportSettings(FileOptions, frozen=True, kw_only=True):
@@ -46,6 +52,10 @@ class ExportConfig(Record, frozen=True):
     """
 
     weights: Path | None
+    backbone: Code | None
+    iou: Fraction | None
+    max_detections: Count | None
+    agnostic: bool | None
     output_dir: Path | None
     data: DataSettings
     export: ExportSettings

@@ -3,6 +3,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from ssd.core.code import Code
 from ssd.core.spec import Count, Fraction, NmsSettings, Record, Side
 
 
@@ -24,6 +25,8 @@ class ModelSettings(Record, frozen=True):
     preprocess: tuple[dict[str, Any], ...]
     nms: NmsChoices
     input_scale: Annotated[float, Meta(ge=0.25, le=4)] = 1.0  # times the sides that are fitted to the data
+    backbone: Code | None = None
+    given: tuple[str, ...] | None = None  # with `weights`: the dotted keys here that win over the checkpoint's
 
 
 class LossSettings(Record, frozen=True):
@@ -35,3 +38,4 @@ class LossSettings(Record, frozen=True):
     box: Literal["giou", "smooth_l1", "l1"]
     box_weight: Annotated[float, Meta(ge=0)]
     normalize: Literal["batch", "image"]
+    criterion: Code | None = None

@@ -1,9 +1,9 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
-from ssd.core.spec import Record
+from ssd.core.spec import Count, Fraction, ModelSpec, Record
 
 RuntimeName = Literal["auto", "torch", "openvino", "onnxruntime"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
@@ -24,3 +24,17 @@ class RuntimeSettings(Record, frozen=True, kw_only=True):
     def runtime_options(self) -> dict[str, Any]:
         """These settings without a subclass's own, as arguments for `open_runtime`."""
         return {name: getattr(self, name) for name in RuntimeSettings.__struct_fields__}
+
+
+class NmsChanges(Record, frozen=True, kw_only=True):
+    """Settings of NMS in place of a model's own. None keeps one."""
+
+    iou: Fraction | None = None
+    max_detections: Count | None = None
+    agnostic: bool | None = None
+
+    def applied_to(self, spec: ModelSpec) -> ModelSpec:
+        changes = {name: value for name, value in structs.asdict(self).items() if value is not None}
+        if self.max_detections and spec.nms.candidate_scope == "image":
+            changes["candidates"] = max(spec.nms.candidates, self.max_detections)
+        return structs.replace(spec, nms=structs.replace(spec.nms, **changes))

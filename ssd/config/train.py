@@ -8,6 +8,7 @@ from ssd.config.data import DataSettings
 from ssd.config.evaluation import EvaluationSettings
 from ssd.config.export import ExportSettings
 from ssd.config.model import LossSettings, ModelSettings
+from ssd.core.code import Code
 from ssd.core.spec import Count, Fraction, Record
 
 Positive = Annotated[float, Meta(gt=0)]
@@ -16,9 +17,9 @@ Natural = Annotated[int, Meta(ge=0)]
 Stage = Literal["train", "evaluate", "export", "benchmark", "report"]
 
 # These change how fast a run goes and what it logs, and not what it learns.
-SPEED_SETTINGS = tuple(
-    f"train.{key}"
-    for key in ("workers", "micro_batch_size", "checkpoint_minutes", "compile", "cuda_graphs", "tensorboard")
+SPEED_SETTINGS = (
+    *("train.workers", "train.micro_batch_size", "train.checkpoint_minutes", "train.compile", "train.cuda_graphs"),
+    *("train.tensorboard", "train.mlflow", "callbacks"),
 )
 
 
@@ -44,6 +45,7 @@ class LoopSettings(Record, frozen=True):
     compile: bool | None
     cuda_graphs: bool
     tensorboard: bool
+    mlflow: bool
 
 
 class OptimizerSettings(Record, frozen=True):
@@ -82,7 +84,7 @@ class Recipe(Record, frozen=True):
     schedule: ScheduleSettings
     loss: LossSettings
     teacher: TeacherSettings
-    augment: tuple[dict[str, Any], ...]
+    augment: tuple[Any, ...]  # each is a dict with a `name`, or `Code`
 
 
 class TrainConfig(Recipe, frozen=True):
@@ -106,3 +108,4 @@ class TrainConfig(Recipe, frozen=True):
     evaluation: EvaluationSettings
     export: ExportSettings
     benchmark: BenchmarkSettings
+    callbacks: tuple[Code, ...]

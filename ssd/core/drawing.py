@@ -2,15 +2,13 @@
 
 import colorsys
 from collections.abc import Sequence
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import PIL.Image
-from PIL import ImageDraw, ImageFont
+from PIL import ImageDraw
 
-from ssd.core.structures import Image
+from ssd.core.detections import Image
+from ssd.core.fonts import legible
 
 _GOLDEN_RATIO = 0.618034  # steps of this much hue keep neighbouring labels far apart, however many there are
 
@@ -33,14 +31,14 @@ def draw_boxes(
     scale = np.tile(np.divide(canvas.size, image.shape[1::-1]), 2)
     limits = np.tile(canvas.size, 2) - 1
     corners = np.sort((np.nan_to_num(boxes) * scale).clip(0, limits).reshape(-1, 2, 2), axis=1).reshape(-1, 4)
-    font = _font(max(10, max(canvas.size) // 64))
+    font_size = max(10, max(canvas.size) // 64)
     line_width = max(2, max(canvas.size) // 400)
     pen = ImageDraw.Draw(canvas)
     back_to_front = list(enumerate(corners.round().tolist()))[::-1]
     for row, box in back_to_front:
         pen.rectangle(box, outline=_class_colour(int(labels[row])), width=line_width)
     for row, (left, top, _, _) in back_to_front:  # after all the outlines, so that none crosses a name
-        name = " ".join(classes[labels[row]].split())
+        name, font = legible(classes[labels[row]], int(labels[row]), font_size)
         text = f" {name} " if scores is None else f" {name} {scores[row]:.2f} "
         width, height = font.getlength(text), sum(font.getmetrics())
         x, y = max(0, min(left, canvas.width - width)), max(0, top - height)
@@ -53,11 +51,3 @@ def _class_colour(label: int) -> tuple[int, int, int]:
     """Light enough for black text."""
     red, green, blue = colorsys.hls_to_rgb((0.13 + label * _GOLDEN_RATIO) % 1, 0.72, 1.0)
     return round(255 * red), round(255 * green), round(255 * blue)
-
-
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Matplotlib's DejaVu Sans, found without the slow import. Pillow's own font has no accents."""
-    matplotlib = find_spec("matplotlib")
-    assert matplotlib and matplotlib.origin
-    return ImageFont.truetype(Path(matplotlib.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)

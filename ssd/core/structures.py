@@ -1,28 +1,11 @@
-"""What every reader produces and every runtime returns. NumPy only."""
+"""What every reader produces. NumPy only."""
 
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-
-Image = np.ndarray  # uint8 RGB, H x W x 3
-
-
-@dataclass(frozen=True)
-class Detections:
-    """The objects found in one image, best first."""
-
-    boxes: np.ndarray  # float32 D x 4, corners (x1, y1, x2, y2) in source pixels
-    scores: np.ndarray  # float32 D
-    labels: np.ndarray  # int64 D, 0-based into the model's classes
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def above(self, min_score: float) -> "Detections":
-        keep = self.scores >= min_score
-        return Detections(self.boxes[keep], self.scores[keep], self.labels[keep])
 
 
 @dataclass(frozen=True)
@@ -32,6 +15,13 @@ class Problem:
     kind: str
     file: str
     detail: str
+
+
+class Decoding(NamedTuple):
+    """The choices that an image file leaves open."""
+
+    exif: str = "auto"  # `data.exif`
+    bit_depth: int | None = None  # of the values in a 16-bit file; None follows the image's largest
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +46,17 @@ class Split:
     problems: tuple[Problem, ...] = ()
     synthetic: bool = False
     positions: np.ndarray | None = None  # int64 N, in the annotations' own list; the images here are sorted by path
+    label_files: tuple[str, ...] = ()  # every annotation file, list and class list that was read for it
+    decoding: Decoding = Decoding()  # noqa: RUF009 (a tuple)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def path(self, index: int) -> Path:
         return Path(os.fsdecode(self.paths[index]))
+
+    def path_names(self) -> list[str]:
+        return [os.fsdecode(path) for path in self.paths.tolist()]
 
     def rows(self, index: int) -> slice:
         return slice(self.offsets[index], self.offsets[index + 1])
@@ -82,7 +77,7 @@ class Split:
         offsets = _offsets(counts)
         rows = np.repeat(self.offsets[indices] - offsets[:-1], counts) + np.arange(offsets[-1])
         return replace(
-            self._with_rows(rows, offsets),
+            self.with_rows(rows, offsets),
             paths=self.paths[indices],
             image_ids=self.image_ids[indices],
             sizes=self.sizes[indices],
@@ -95,7 +90,7 @@ class Split:
 
     def keep_boxes(self, keep: np.ndarray) -> "Split":
         """The same images with only the boxes where `keep` is true."""
-        return self._with_rows(keep, _offsets(np.bincount(self.box_images()[keep], minlength=len(self))))
+        return self.with_rows(keep, _offsets(np.bincount(self.box_images()[keep], minlength=len(self))))
 
     def with_clean_boxes(self) -> "Split":
         """Boxes clipped to their image, without those that are non-finite, reversed or then empty."""
@@ -103,7 +98,8 @@ class Split:
         usable = np.isfinite(self.boxes).all(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         return replace(self, boxes=boxes).keep_boxes(usable)
 
-    def _with_rows(self, rows: np.ndarray, offsets: np.ndarray) -> "Split":
+    def with_rows(self, rows: np.ndarray, offsets: np.ndarray) -> "Split":
+        """The same images with these rows of boxes, which `offsets` shares out among them."""
         return replace(
             self,
             offsets=offsets,

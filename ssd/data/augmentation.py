@@ -10,29 +10,30 @@ import numpy as np
 import torch
 from torchvision.transforms import v2
 
+from ssd.core.code import Code
+from ssd.core.detections import Image
 from ssd.core.spec import ModelSpec
-from ssd.core.structures import Image
 from ssd.data import transforms
 from ssd.data.mosaic import Mosaic
 from ssd.data.transforms.paired import PlannedTransform
 from ssd.data.transforms.plan import Plan, Rectangle, Size
 from ssd.errors import SsdError
-from ssd.preprocess.host import only_stretches
+from ssd.preprocess.host import only_stretches, stretch_of
 
 Sample = tuple[Image, np.ndarray, np.ndarray]  # at the input size; G x 4 corners; G labels
 
 
 class Augmentation:
-    """Our planned steps, then any mosaic and the stretch to the input size, then any steps of torchvision's."""
+    """Our planned steps, then any mosaic and the stretch to the input size, then torchvision's and the user's."""
 
-    def __init__(self, steps: Sequence[Mapping[str, Any]], spec: ModelSpec) -> None:
+    def __init__(self, steps: Sequence[Mapping[str, Any] | Code], spec: ModelSpec) -> None:
         if not only_stretches(spec):
             raise SsdError("training needs a model.preprocess whose only change of geometry is one resize")
         built = [_build(step) for step in steps]
         self.size: Size = spec.input_size[::-1]
-        self.stretch = transforms.Resize(spec.input_size, spec.preprocess[0]["antialias"])
+        self.stretch = transforms.Resize(spec.input_size, stretch_of(spec).antialias)
         self.planned = [step for step in built if isinstance(step, PlannedTransform)]
-        self.extras = [step for step in built if isinstance(step, transforms.Torchvision)]
+        self.extras = [step for step in built if not isinstance(step, PlannedTransform | Mosaic)]
         self.spares_handed = any(isinstance(step, transforms.SafeHorizontalFlip) for step in built)
         self.mosaic = next((step for step in built if isinstance(step, Mosaic)), None)
 
@@ -56,7 +57,7 @@ class Augmentation:
         plan.keep((plan.boxes[:, 2:] - plan.boxes[:, :2] > 0.01).all(axis=1))
 
     def finish(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        """Apply torchvision's steps."""
+        """Apply torchvision's steps and the user's."""
         if not self.extras:
             return sample
         image, boxes, labels = sample
@@ -70,7 +71,12 @@ class Augmentation:
         return pixels.expand(3, -1, -1).permute(1, 2, 0).numpy(), target["boxes"].numpy(), target["labels"].numpy()
 
 
-def _build(step: Mapping[str, Any]) -> PlannedTransform | Mosaic | transforms.Torchvision:
+def _build(step: Mapping[str, Any] | Code) -> Any:
+    if isinstance(step, Code):
+        own = step.instance()
+        return transforms.Torchvision(own) if isinstance(own, v2.Transform) else own
+    if not isinstance(step, Mapping):
+        raise SsdError(f"augment: each step is {{name: NAME, ...}} or {{_target_: module.Class, ...}}, not {step!r}")
     arguments = dict(step)
     name = str(arguments.pop("name", None))
     ours: Any = Mosaic if name == "Mosaic" else getattr(transforms, name, None)

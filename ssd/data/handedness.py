@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ssd.core.structures import Image, Split
+from ssd.core.detections import Image
+from ssd.core.structures import Split
 from ssd.data.images import load_image
 from ssd.errors import SsdError
 from ssd.system.prefetch import thread_pool

@@ -2,7 +2,10 @@
 
 import hashlib
 import json
-import os
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
 
 from ssd.core.structures import Split
 
@@ -17,8 +20,23 @@ def fingerprint(split: Split) -> str:
 
 def image_names(split: Split) -> list[str]:
     """Each image's file name, with as many folders before it as it takes to make all the names differ."""
-    paths = [os.fsdecode(path) for path in split.paths.tolist()]
+    paths = split.path_names()
     distinct, depth = len(set(paths)), 1
-    while len(set(names := ["/".join(path.rsplit("/", depth)[-depth:]) for path in paths])) < distinct:
+    while len(set(_endings(paths, depth))) < distinct:
         depth += 1
-    return names
+    return _endings(paths, depth)
+
+
+def named_in(split: Split, names: Sequence[str], skip: np.ndarray | None = None) -> np.ndarray:
+    """The indices of the images that a list from `image_names` names, without those in the mask `skip`."""
+    wanted, found = Counter(names), []
+    depth = max((name.count("/") for name in names), default=0) + 1
+    for index, ending in enumerate(_endings(split.path_names(), depth)):
+        if wanted[ending] and not (skip is not None and skip[index]):
+            wanted[ending] -= 1
+            found.append(index)
+    return np.array(found, np.int64)
+
+
+def _endings(paths: list[str], depth: int) -> list[str]:
+    return ["/".join(path.rsplit("/", depth)[-depth:]) for path in paths]

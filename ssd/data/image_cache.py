@@ -5,7 +5,8 @@ from contextlib import suppress
 import cv2
 import numpy as np
 
-from ssd.core.structures import Image, Split
+from ssd.core.detections import Image
+from ssd.core.structures import Split
 from ssd.data.images import load_image
 from ssd.data.shared_array import SharedArray
 from ssd.errors import SsdError

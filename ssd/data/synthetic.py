@@ -12,7 +12,7 @@ import PIL.Image
 import platformdirs
 from filelock import FileLock
 
-from ssd.core.structures import Image
+from ssd.core.detections import Image
 from ssd.data.images import Size
 from ssd.errors import SsdError
 from ssd.system.files import write_bytes

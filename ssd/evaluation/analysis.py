@@ -7,7 +7,8 @@ from typing import get_args
 import numpy as np
 
 from ssd.config.evaluation import EvaluationSettings
-from ssd.core.structures import Detections, Split
+from ssd.core.detections import Detections
+from ssd.core.structures import Split
 from ssd.evaluation.bootstrap import ap_interval
 from ssd.evaluation.coco import Scores
 from ssd.evaluation.matching import IOU_THRESHOLDS, Matches, match
@@ -42,6 +43,7 @@ def analyse(split: Split, found: DetectionTable, scores: Scores, settings: Evalu
         },
         best_images=best_images,
         worst_images=worst_images,
+        suspect_labels=errors.firm_disagreements(),
     )
 
 
@@ -99,6 +101,12 @@ class _Errors:
         """count x 3: found, false and missed for each key."""
         members = box_keys[self.is_found], detection_keys[self.is_false], box_keys[self.is_missed]
         return np.column_stack([np.bincount(keys, minlength=count) for keys in members])
+
+    def firm_disagreements(self) -> int:
+        """Detections on no label or on one of another class, with a score as high as half the correct ones have."""
+        correct = self.found.scores[self.outcomes == _CODE["correct"]]
+        firm = self.found.scores >= (np.median(correct) if len(correct) else np.inf)
+        return int((firm & np.isin(self.outcomes, [_CODE["background"], _CODE["class"]])).sum())
 
     def confusion(self) -> list[Confusion]:
         """Each box and each detection counts once: a missed box pairs with one detection of a wrong class."""

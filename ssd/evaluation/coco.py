@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ssd.core.structures import Detections, Split
+from ssd.core.detections import Detections
+from ssd.core.structures import Split
 from ssd.evaluation.table import DetectionTable, to_xywh
 
 Engine = Literal["hotcoco", "pycocotools"]

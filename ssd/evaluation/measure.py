@@ -1,12 +1,14 @@
 """From detections to `Metrics`, and from those to a few lines for the terminal."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ssd.config.evaluation import EvaluationSettings
 from ssd.core.structures import Split
 from ssd.evaluation.analysis import analyse
 from ssd.evaluation.coco import defined_mean, detection_limit, score
-from ssd.evaluation.metrics import ClassScore, Metrics, Source
+from ssd.evaluation.metrics import ClassScore, Metrics, NextStep, Source
 from ssd.evaluation.table import DetectionTable
 from ssd.evaluation.voc import mean_average_precision
 
@@ -63,4 +65,12 @@ def summary(metrics: Metrics) -> str:
                 f"precision {fraction(tally.precision)}, recall {fraction(tally.recall)}",
                 f"{tally.found} found, {tally.missed} missed, {tally.false} false ({causes})",
             ]
+        stored = metrics.source.min_score
+        if stored is not None and analysis.threshold is not None and f"{stored:.3f}" != f"{analysis.threshold:.3f}":
+            lines.append(f"predict uses the model's own min_score, {stored:.3f}, which was chosen in its training run")
     return "\n".join(lines)
+
+
+def describe_next_steps(steps: Sequence[NextStep]) -> str:
+    lines = (f"  {number}. {step.reason}\n     {step.command}" for number, step in enumerate(steps, 1))
+    return "\n".join(["Next steps:", *lines])

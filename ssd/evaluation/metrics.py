@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ssd.evaluation.coco import COCO_LIMIT
+
 Cause = Literal["duplicate", "class", "location", "background"]
 Outcome = Literal["found", "missed", "ignored", "correct", Cause]  # three of a true box, then a detection's
 
@@ -75,6 +77,7 @@ class Analysis(Struct, frozen=True):
     precision_curves: dict[str, list[float]]  # for each class with a box, at recall 0, 0.01, ..., 1
     best_images: list[Example]
     worst_images: list[Example]
+    suspect_labels: int = 0  # objects that the model firmly finds, and the labels lack or name otherwise
 
 
 class Source(Struct, frozen=True):
@@ -85,6 +88,12 @@ class Source(Struct, frozen=True):
     device: str | None = None
     precision: str | None = None
     trained: bool | None = None
+    min_score: float | None = None  # the threshold that is stored with the model
+
+
+class NextStep(Struct, frozen=True):
+    reason: str
+    command: str
 
 
 class Metrics(Struct, frozen=True):
@@ -98,13 +107,21 @@ class Metrics(Struct, frozen=True):
     per_class: dict[str, ClassScore]
     analysis: Analysis | None
     voc_mAP: float | None = None  # with evaluation.voc
+    trained_on: int | None = None  # of the images, by the model's own memory
+    next_steps: tuple[NextStep, ...] = ()
 
     @property
     def caveats(self) -> list[str]:
         """Why these numbers cannot be set beside published ones."""
         applies = {
+            overlap_caveat(self.trained_on, self.images): bool(self.trained_on),
             "synthetic data": self.synthetic,
             "untrained weights": self.source.trained is False,
-            f"up to {self.max_detections} detections scored, not COCO's 100": self.max_detections != 100,
+            f"up to {self.max_detections} detections scored, not COCO's {COCO_LIMIT}": self.max_detections
+            != COCO_LIMIT,
         }
         return [caveat for caveat, holds in applies.items() if holds]
+
+
+def overlap_caveat(trained_on: int | None, images: int) -> str:
+    return f"the model was trained on {trained_on or 0:,} of these {images:,} images, or on copies of them"

@@ -4,13 +4,14 @@ import itertools
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from ssd.core.ids import Id, IdIndex
 from ssd.core.structures import Split
 from ssd.errors import SsdError
 from ssd.evaluation.table import DetectionTable
@@ -32,23 +33,23 @@ class _Result(msgspec.Struct, gc=False):
     score: float
 
 
-class _Places(dict[int | str, int]):
-    """From an id to its place in a list of ids, or to -1. Failing an exact match, 7 and "7" are one id."""
+class _Named(msgspec.Struct):
+    id: Id
+    file_name: str | None = None
+    name: Id | None = None
 
-    def __init__(self, ids: Sequence[int | str]) -> None:
-        super().__init__({own: place for place, own in enumerate(ids)})
-        self._by_text = {str(own): place for own, place in self.items()}
 
-    def __missing__(self, key: int | str) -> int:
-        return self.setdefault(key, self._by_text.get(str(key), -1))
+class _DataSet(msgspec.Struct):
+    """Detections saved as a COCO data set."""
 
-    def first_unknown(self) -> int | str:
-        return next(key for key, place in self.items() if place < 0)
+    annotations: list[_Result]
+    images: list[_Named] = []
+    categories: list[_Named] = []
 
 
 def read_detections(path: Path, split: Split) -> DetectionTable:
-    images, categories = _Places(split.image_ids.tolist()), _Places(split.category_ids)
-    table = _read(path, partial(_tabulate, images=images, categories=categories))
+    images, categories = IdIndex(split.image_ids.tolist()), IdIndex(split.category_ids)
+    table = _read(path, split, partial(_tabulate, images=images, categories=categories))
     if (broken := np.flatnonzero(~np.isfinite(table.boxes @ np.ones(4) + table.scores))).size:
         raise SsdError(f"{path}: detection {broken[0]} has a box or score that is not a finite number")
     if strays := np.count_nonzero(table.images < 0):
@@ -69,7 +70,7 @@ def read_detections(path: Path, split: Split) -> DetectionTable:
     return table
 
 
-def _read(path: Path, tabulate: Callable[[list[_Result]], Columns]) -> DetectionTable:
+def _read(path: Path, split: Split, tabulate: Callable[[list[_Result]], Columns]) -> DetectionTable:
     # Not strict, so that an id written as 1.0 or a score as "0.9" is taken for the number.
     decoder = msgspec.json.Decoder(list[_Result], strict=False)
     try:
@@ -77,12 +78,26 @@ def _read(path: Path, tabulate: Callable[[list[_Result]], Columns]) -> Detection
         try:
             parts = [tabulate(decoder.decode(piece)) for piece in _pieces(content)]
         except ValueError:  # read whole, the file is either fine or its fault gets the right position
-            parts = [tabulate(msgspec.convert(json.loads(content), list[_Result], strict=False))]
+            document = msgspec.convert(json.loads(content), list[_Result] | _DataSet, strict=False)
+            parts = [tabulate(_with_ids_of(split, document) if isinstance(document, _DataSet) else document)]
     except OSError as error:
         raise SsdError(f"cannot read detections from {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise SsdError(f"{path} is not a COCO results list (image_id, category_id, bbox, score): {error}") from error
     return DetectionTable(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _with_ids_of(split: Split, document: _DataSet) -> list[_Result]:
+    """Such a file may number its images and classes in its own way, so their names decide where they can."""
+    names = [path.rpartition("/")[2] for path in split.path_names()]
+    image_ids = dict(zip(names, split.image_ids.tolist(), strict=True)) if len(set(names)) == len(names) else {}
+    category_ids = dict(zip(split.classes, split.category_ids, strict=True))
+    images = {each.id: image_ids.get(re.split(r"[/\\]", each.file_name or "")[-1], each.id) for each in document.images}
+    categories = {each.id: category_ids.get(str(each.name), each.id) for each in document.categories}
+    for result in document.annotations:
+        result.image_id = images.get(result.image_id, result.image_id)
+        result.category_id = categories.get(result.category_id, result.category_id)
+    return document.annotations
 
 
 def _pieces(content: bytes) -> Iterator[bytes]:
@@ -97,7 +112,7 @@ def _pieces(content: bytes) -> Iterator[bytes]:
     yield opening + content[start:]
 
 
-def _tabulate(results: list[_Result], images: _Places, categories: _Places) -> Columns:
+def _tabulate(results: list[_Result], images: IdIndex, categories: IdIndex) -> Columns:
     numbers = itertools.chain.from_iterable([result.bbox for result in results])
     return (
         np.fromiter([images[result.image_id] for result in results], np.int64, len(results)),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ssd.core.structures import Detections
+from ssd.core.detections import Detections
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ssd.config.export import ExportSettings, ExportType
-from ssd.core.structures import Image, Split
+from ssd.core.detections import Image
+from ssd.core.structures import Split
 from ssd.export.convert import backend, write_model
 from ssd.export.results import ExportedFile, Int8Report, Operation
 from ssd.export.scoring import average_precision, is_scorable

@@ -13,7 +13,7 @@ class Comparison(Record, frozen=True):
     grey_levels: float | None  # the largest difference in the network's input; None if not finite
     raw_error: float | None  # of logits and of deltas: RMS difference over RMS value
     detections: int  # on both sides together, without those whose score is a tie
-    unmatched: int  # of these, how many have no twin on the other side
+    unmatched: int  # of these, how many have no match on the other side
     # With PyTorch running the network too: the confident detections of both sides, and those that the other lacks.
     confident: int = 0
     lost: int = 0
@@ -52,6 +52,7 @@ class ScoredData(Record, frozen=True):
     split: str
     images: int
     synthetic: bool
+    trained_on: int | None = None  # of the images
 
 
 class ExportResult(Record, frozen=True):

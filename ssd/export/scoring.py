@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from ssd.config.export import FileOptions
+from ssd.core.detections import Detections
 from ssd.core.spec import ModelSpec
-from ssd.core.structures import Detections, Split
+from ssd.core.structures import Split
 from ssd.evaluation.coco import score
 from ssd.preprocess.host import only_stretches
 

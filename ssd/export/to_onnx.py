@@ -16,6 +16,7 @@ from ssd.config.export import FileOptions
 from ssd.core.spec import NmsSettings
 from ssd.export.program import STAGES, Deployed, capture, metadata, output_names, silenced
 from ssd.models.detector import Detector
+from ssd.system.files import write_bytes
 
 op: Any = opset18  # its annotations are for scripted functions, and this one is traced
 
@@ -68,8 +69,18 @@ def write(detector: Detector, path: Path, options: FileOptions) -> None:
     outputs = output_names(options)
     model = translate(capture(module, options), list(dict.fromkeys([*outputs, *STAGES])))
     del model.graph.output[len(outputs) :]
+    _drop_tracebacks(model.graph)
     onnx.helper.set_model_props(model, metadata(detector.spec, options))
-    onnx.save(model, path)
+    write_bytes(path, model.SerializeToString())
+
+
+def _drop_tracebacks(graph: onnx.GraphProto) -> None:
+    """They hold this machine's paths, and an export gets passed on."""
+    for node in graph.node:
+        del node.metadata_props[:]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _drop_tracebacks(attribute.g)
 
 
 def open_stages(path: Path) -> Callable[[np.ndarray], Sequence[np.ndarray]]:

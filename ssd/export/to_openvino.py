@@ -1,7 +1,7 @@
 """The OpenVINO target. The network is converted apart from the frame around it, so INT8 and fp16 touch only it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +13,13 @@ from torch import Tensor
 
 from ssd.config.export import FileOptions
 from ssd.errors import SsdError
+from ssd.export.float32 import keep_in_float32
+from ssd.export.model_api import describe_for_model_api
 from ssd.export.program import STAGES, Deployed, capture, metadata, output_names, silenced
 from ssd.export.to_onnx import suppress_natively, translate
 from ssd.models.detector import Detector
-from ssd.runtimes.openvino_core import FLOAT32, core
+from ssd.runtimes.openvino_core import FLOAT32, all_nodes, core
+from ssd.runtimes.openvino_seal import seal
 
 _LAST_RELEASE_YEAR = 2026  # later ones drop the only mark by which Python can keep a node in float32
 
@@ -46,9 +49,8 @@ class Converted:
         self._frame = core().read_model(frame.SerializeToString(), b"")
         passes.apply_moc_transformations(self._frame, cf=True)
         _hold_branch_results(self._frame)
-        with silenced():  # this name is deprecated, but Python has no other; the file gets the current one
-            for node in _all_nodes(self._frame):
-                node.get_rt_info()["precise_0"] = ""  # stay float32 where the device runs bf16 or f16
+        for node in all_nodes(self._frame):
+            keep_in_float32(node)
 
     def save(self, path: Path, int8_network: ov.Model | None = None) -> None:
         network = (int8_network or self.network).clone()
@@ -61,7 +63,13 @@ class Converted:
         model = self._join(network)
         for key, text in metadata(self.spec, self.options, int8=int8_network is not None).items():
             model.set_rt_info(text, key)
-        ov.save_model(model, path, compress_to_fp16=False)
+        if self.options.model_api:
+            describe_for_model_api(model, self.spec)
+        try:
+            ov.save_model(model, path, compress_to_fp16=False)
+        except RuntimeError as error:
+            raise SsdError(f"cannot write {path}: is the disk full?") from error
+        seal(path)
 
     def _join(self, network: ov.Model) -> ov.Model:
         frame = self._frame.clone()
@@ -92,14 +100,6 @@ def _hold_branch_results(model: ov.Model) -> None:
         held = opset13.slice(result, zero, batch, one, zero)
         for reader in readers:
             reader.replace_source_output(held.output(0))
-
-
-def _all_nodes(model: ov.Model) -> Iterator[ov.Node]:
-    for node in model.get_ops():
-        yield node
-        if node.get_type_name() == "If":
-            for body in (node.get_then_body(), node.get_else_body()):
-                yield from _all_nodes(body)
 
 
 def write(detector: Detector, path: Path, options: FileOptions) -> None:

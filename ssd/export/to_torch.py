@@ -1,5 +1,6 @@
 """The torch target: a `torch.export` program that needs only torch and torchvision."""
 
+import io
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from ssd.core.spec import NmsSettings
 from ssd.export.program import Deployed, capture, metadata
 from ssd.models.detector import Detector
 from ssd.models.postprocess import suppress_at_once
+from ssd.system.files import write_bytes
 
 
 def _suppress_by_row(boxes: Tensor, scores: Tensor, labels: Tensor, classes: int, settings: NmsSettings) -> Tensor:
@@ -37,7 +39,18 @@ def write(detector: Detector, path: Path, options: FileOptions) -> None:
     program = capture(module, options)
     program.example_inputs = None  # they would be stored as a pickle
     _drop_size_assumptions(program)
-    torch.export.save(program, path, extra_files=metadata(detector.spec, options))
+    _drop_tracebacks(program)
+    archive = io.BytesIO()  # torch's own writer aborts the process on a full disk
+    torch.export.save(program, archive, extra_files=metadata(detector.spec, options))
+    write_bytes(path, archive.getbuffer())
+
+
+def _drop_tracebacks(program: ExportedProgram) -> None:
+    """They hold this machine's paths, and an export gets passed on."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, fx.GraphModule) else ():
+            for key in ("stack_trace", "from_node"):
+                node.meta.pop(key, None)
 
 
 def _drop_size_assumptions(program: ExportedProgram) -> None:

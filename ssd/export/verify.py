@@ -15,8 +15,9 @@ from torch import Tensor
 
 from ssd.boxes import iou
 from ssd.config.export import FileOptions
+from ssd.core.detections import Image
 from ssd.core.spec import ModelSpec
-from ssd.core.structures import Image
+from ssd.core.steps import Grayscale, Resize
 from ssd.export.convert import backend
 from ssd.export.program import as_input
 from ssd.export.results import Comparison
@@ -60,8 +61,8 @@ def compare(
             for row, image_logits in enumerate(logits):
                 ours, theirs = ([part[row, : side[3][row]] for part in side[:3]] for side in (outputs, expected))
                 scores = to_scores(image_logits, reference.postprocess.background)
-                for twins in (_twins(ours, theirs, scores), _twins(theirs, ours, scores)):
-                    detections, unmatched = detections + len(twins), unmatched + int((~twins).sum())
+                for matched in (_counterparts(ours, theirs, scores), _counterparts(theirs, ours, scores)):
+                    detections, unmatched = detections + len(matched), unmatched + int((~matched).sum())
     return Comparison(shapes, _worst(greys), _worst(errors), detections, unmatched, len(kept), kept.count(False))
 
 
@@ -88,9 +89,10 @@ def allowed_grey_levels(spec: ModelSpec) -> int:
     """One for each step that rounds. A bicubic resize rounds twice, and can double the error before it."""
     levels = 0
     for step in spec.preprocess:
-        if step.get("interpolation") == "bicubic":
+        interpolation = step.interpolation if isinstance(step, Resize) else None
+        if interpolation == "bicubic":
             levels = 2 * levels + 2
-        elif step.get("interpolation") == "bilinear" or step["op"] == "grayscale":
+        elif interpolation == "bilinear" or isinstance(step, Grayscale):
             levels += 1
     return levels
 
@@ -132,7 +134,7 @@ def _found_again(found: Outputs, others: Outputs) -> list[bool]:
     return alike.any(dim=2)[scores >= _CONFIDENT].tolist()
 
 
-def _twins(found: Sequence[Tensor], others: Sequence[Tensor], all_scores: Tensor) -> Tensor:
+def _counterparts(found: Sequence[Tensor], others: Sequence[Tensor], all_scores: Tensor) -> Tensor:
     """For each detection whose score is not tied with another of `all_scores`, whether `others` has it too."""
     (boxes, scores, labels), (other_boxes, other_scores, other_labels) = found, others
     alike = (

@@ -38,10 +38,8 @@ def timm_model(name: str, pretrained: Pretrained | None, **arguments: Any) -> nn
         overlay = {"file": str(file), "custom_load": False} if file else {}
         create = partial(timm.create_model, name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
         model = create()
-        # timm passes over tensors that the file lacks, which then differ from one model to the next.
-        for key, tensor in create().state_dict().items() if pretrained.file else ():
-            if not tensor.equal(model.state_dict()[key]):
-                raise ValueError(f"it lacks {key}")
+        if pretrained.file:
+            _check_complete(model, create())
         return model
     except Exception as error:  # the hub's client, safetensors and torch each raise their own
         reason = str(error).strip().partition("\n")[0][:160] or type(error).__name__
@@ -52,6 +50,14 @@ def timm_model(name: str, pretrained: Pretrained | None, **arguments: Any) -> nn
             f"https://huggingface.co/timm/{name} and pass model.backbone_file=FILE, or train from scratch "
             "with model.pretrained=false"
         ) from error
+
+
+def _check_complete(model: nn.Module, second: nn.Module) -> None:
+    """Refuse a file that lacks a tensor. timm leaves such a tensor random, so it differs between two loads."""
+    weights = model.state_dict()
+    for key, tensor in second.state_dict().items():
+        if not tensor.equal(weights[key]):
+            raise ValueError(f"it lacks {key}")
 
 
 def _cached_weights(name: str) -> str | None:

@@ -7,21 +7,24 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from msgspec.structs import replace
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from ssd.config.model import ModelSettings
 from ssd.core.spec import Count, ModelSpec, Record
 from ssd.core.structures import Split
 from ssd.errors import SsdError
+from ssd.models import own_backbone
 from ssd.models.anchors import fit_shapes, tile
+from ssd.models.architecture import Architecture
 from ssd.models.backbones import Pretrained, TimmBackbone, describe_backbone
 from ssd.models.detector import Detector
 from ssd.models.heads import DecoupledHead, MultiboxHead
 from ssd.models.necks import PathAggregationNeck, TopDownNeck
+from ssd.models.own_backbone import OwnBackbone
+from ssd.models.sizing import fit_input_size, native_side, relative_sizes
 
-DEFAULT_INPUT_SIZE = (320, 320)  # where there is no data to follow
-SMALL_OBJECT_PIXELS = 28  # the input grows until small objects are about this wide
-SIDE_RANGE = (256, 640)  # of the square with the input's area
+_LEVEL_OPTIONS = ("strides", "shapes_per_cell")
 _MAX_PLAIN_SHRINK = 3  # past this, a bilinear resize skips most pixels, and so needs antialiasing
 _OBJECT_ODDS = 0.005  # nearly every default box is background, and starting there saves the first epoch
 
@@ -48,7 +51,11 @@ def build(spec: ModelSpec, options: EverydayOptions, pretrained: Pretrained | No
     if len(shapes) != len(strides):
         raise SsdError(f"model.options.anchor_shapes needs a list of shapes for each of the strides {strides}")
     used = range(strides[0], min(options.backbone_stride, strides[-1]) + 1)
-    backbone = TimmBackbone(options.backbone, pretrained, spec.input_size, used, options.frozen_stride)
+    backbone: OwnBackbone | TimmBackbone
+    if options.backbone.startswith(own_backbone.PREFIX):
+        backbone = OwnBackbone(options.backbone, used)
+    else:
+        backbone = TimmBackbone(options.backbone, pretrained, spec.input_size, used, options.frozen_stride)
     neck = (
         PathAggregationNeck(backbone.channels, options.width, len(strides), options.depth)
         if options.neck == "pan"
@@ -69,48 +76,68 @@ def build(spec: ModelSpec, options: EverydayOptions, pretrained: Pretrained | No
     )
 
 
-def fit(settings: ModelSettings, options: EverydayOptions, train: Split | None) -> ModelSettings:
-    """Settle what follows the backbone, and what follows the training data where there is any."""
-    layout = describe_backbone(options.backbone)
-    size = settings.input_size or fit_input_size(train, settings.input_scale)
-    fitted: dict[str, Any] = {}
-    if options.anchor_shapes is None:
-        finest = min((stride for stride in layout.strides if stride >= min(options.strides, default=0)), default=0)
-        strides = [stride for stride in options.strides if stride >= finest] or list(options.strides)
-        fitted["strides"] = strides  # a level finer than the backbone's finest map does not exist
-        if train:
-            fitted["anchor_shapes"] = fit_shapes(relative_sizes(train) * size[::-1], strides, options.shapes_per_cell)
-    shrinks_far = train is not None and _native_side(train) > _MAX_PLAIN_SHRINK * math.sqrt(size[0] * size[1])
-    unsaid: dict[Any, dict[str, Any]] = {
-        "resize": {"antialias": shrinks_far},
-        "normalize": {"mean": layout.mean, "std": layout.std},
-    }
-    preprocess = tuple(unsaid.get(step.get("op"), {}) | step for step in settings.preprocess)
-    return replace(settings, input_size=size, options=settings.options | fitted, preprocess=preprocess)
+class Everyday(Architecture):
+    fixed_options = ("backbone", "frozen_stride")  # frozen layers have lost their BatchNorms
+
+    def fit(self, settings: ModelSettings, train: Split | None) -> ModelSettings:
+        """The levels and the normalisation follow the backbone. The rest follows the training data."""
+        if settings.backbone:
+            own = {"backbone": own_backbone.PREFIX + settings.backbone.name, "frozen_stride": 0}
+            settings = replace(settings, options=settings.options | own)
+        options: EverydayOptions = self.options(settings.options)
+        available, mean, std = _backbone_facts(options.backbone)
+        size = settings.input_size or fit_input_size(train, settings.input_scale)
+        fitted: dict[str, Any] = {}
+        if options.anchor_shapes is None:
+            finest = min((stride for stride in available if stride >= min(options.strides, default=0)), default=0)
+            strides = [stride for stride in options.strides if stride >= finest] or list(options.strides)
+            fitted["strides"] = strides  # a level finer than the backbone's finest map does not exist
+            if train:
+                sizes = relative_sizes(train) * size[::-1]
+                fitted["anchor_shapes"] = fit_shapes(sizes, strides, options.shapes_per_cell)
+        shrinks_far = train is not None and native_side(train) > _MAX_PLAIN_SHRINK * math.sqrt(size[0] * size[1])
+        defaults: dict[Any, dict[str, Any]] = {
+            "resize": {"antialias": shrinks_far},
+            "normalize": {"mean": mean, "std": std},
+        }
+        preprocess = tuple(defaults.get(step.get("op"), {}) | step for step in settings.preprocess)
+        return replace(settings, input_size=size, options=settings.options | fitted, preprocess=preprocess)
+
+    def from_scratch(self, settings: ModelSettings) -> ModelSettings:
+        return replace(settings, options=settings.options | {"frozen_stride": 0})  # random layers are not worth keeping
+
+    def from_shipped(self, settings: ModelSettings, shipped: ModelSpec) -> ModelSettings | None:
+        """Its backbone must be the one asked for. Its default boxes stay, since its head is tuned to them."""
+        if not _agree(shipped.options, settings.options, self.fixed_options):
+            return None
+        if settings.options["anchor_shapes"] or not _agree(shipped.options, settings.options, _LEVEL_OPTIONS):
+            return settings
+        return replace(settings, options=settings.options | {"anchor_shapes": shipped.options["anchor_shapes"]})
+
+    def inherit(self, settings: ModelSettings, source: ModelSpec) -> ModelSettings:
+        """Its default boxes stay too, unless the levels change."""
+        inherited = super().inherit(settings, source)
+        if _agree(inherited.options, source.options, _LEVEL_OPTIONS):
+            return inherited
+        return replace(inherited, options=inherited.options | {"anchor_shapes": settings.options["anchor_shapes"]})
+
+    def settings_of(self, source: ModelSpec) -> dict[str, Any]:
+        """The input size and the limits of NMS follow the new data."""
+        kept = super().settings_of(source)
+        return kept | {"input_size": None, "nms": kept["nms"] | {"candidates": None, "max_detections": None}}
 
 
-def fit_input_size(split: Split | None, scale: float = 1.0) -> tuple[int, int]:
-    """(height, width) in the images' usual shape, with more pixels where objects are small."""
-    if not split:
-        return DEFAULT_INPUT_SIZE
-    relative = np.sqrt(relative_sizes(split).prod(axis=1))
-    # AP weighs classes equally, so each class has the same say however rare it is.
-    weights = 1 / np.bincount(split.labels)[split.labels]
-    small = np.quantile(relative, 0.2, weights=weights, method="inverted_cdf")
-    least, most = SIDE_RANGE
-    side = max(scale * min(SMALL_OBJECT_PIXELS / small, most, _native_side(split)), least * max(scale, 1))
-    widening = math.exp(np.log(split.sizes[:, 0] / split.sizes[:, 1]).mean() / 2)
-    return max(round(side / widening / 32), 2) * 32, max(round(side * widening / 32), 2) * 32
+def _backbone_facts(name: str) -> tuple[list[int], list[float], list[float]]:
+    """The strides of its maps, and the mean and deviation that its input is normalised with."""
+    if name.startswith(own_backbone.PREFIX):
+        with torch.random.fork_rng(devices=[]):
+            return OwnBackbone(name).strides, list(IMAGENET_DEFAULT_MEAN), list(IMAGENET_DEFAULT_STD)
+    layout = describe_backbone(name)
+    return layout.strides, layout.mean, layout.std
 
 
-def _native_side(split: Split) -> float:
-    """Of the square with the usual image's area."""
-    return float(np.median(np.sqrt(split.sizes.prod(axis=1, dtype=np.float64))))
-
-
-def relative_sizes(split: Split) -> np.ndarray:
-    """M x 2: each box's (width, height) as fractions of its image."""
-    return (split.boxes[:, 2:] - split.boxes[:, :2]) / split.sizes[split.box_images()]
+def _agree(first: dict[str, Any], second: dict[str, Any], keys: tuple[str, ...]) -> bool:
+    return all(first.get(key) == second.get(key) for key in keys)
 
 
 @torch.no_grad()

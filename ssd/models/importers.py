@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torchvision.models.detection.ssd import SSD, SSDHead
 
 from ssd.config.model import ModelSettings
+from ssd.core.steps import Normalize
 from ssd.errors import SsdError
 from ssd.models import build_detector, make_spec
 from ssd.models.detector import Detector
@@ -82,14 +83,14 @@ def to_torchvision(detector: Detector) -> SSD:
         extractor = detector.backbone
     else:
         raise SsdError(f"torchvision's SSD class cannot hold model={spec.architecture}")
-    normalize = next(step for step in spec.preprocess if step["op"] == "normalize")
+    normalize = next(step for step in spec.preprocess if isinstance(step, Normalize))
     return SSD(
         copy.deepcopy(extractor),
         box_generator(spec),
         spec.input_size[::-1],
         len(spec.classes) + 1,
-        image_mean=normalize["mean"],
-        image_std=normalize["std"],
+        image_mean=normalize.mean,
+        image_std=normalize.std,
         head=_torchvision_head(detector.head),
         score_thresh=nms.min_score,
         nms_thresh=nms.iou,

@@ -39,27 +39,27 @@ class DetectionLoss(nn.Module):
         self.neighbourhoods = Neighbourhoods(detector)
 
     def forward(self, logits: Tensor, deltas: Tensor, targets: Targets) -> Loss:
-        matched, aim = self.match(logits, deltas, targets)
+        matched, soft_target = self.match(logits, deltas, targets)
         objects = matched.clamp(min=0)
         labels = targets.labels.gather(1, objects).clamp(min=0)
         truth = targets.boxes.gather(1, objects[..., None].expand(-1, -1, 4))
         # Negatives get a harmless stand-in: a NaN would survive being multiplied by zero.
         truth = truth.where((matched >= 0)[..., None], self.anchors)
-        return self.once_matched(logits, deltas, matched, aim, labels, truth)
+        return self.once_matched(logits, deltas, matched, soft_target, labels, truth)
 
     def once_matched(
-        self, logits: Tensor, deltas: Tensor, matched: Tensor, aim: Tensor, labels: Tensor, truth: Tensor
+        self, logits: Tensor, deltas: Tensor, matched: Tensor, soft_target: Tensor, labels: Tensor, truth: Tensor
     ) -> Loss:
         """No shape here depends on the number of objects, so it is compiled once."""
         deltas = deltas.float()
         if self.background:
-            class_loss = self._multibox(logits.log_softmax(dim=2, dtype=torch.float32), matched, labels, aim)
+            class_loss = self._multibox(logits.log_softmax(dim=2, dtype=torch.float32), matched, labels, soft_target)
         elif self.settings.matching == "aligned":
-            class_loss = _cross_entropy(logits.float(), labels, aim)
+            class_loss = _cross_entropy(logits.float(), labels, soft_target)
         else:
-            class_loss = _focal(logits.float(), matched, labels, aim)
-        box_loss = self.settings.box_weight * (self._box_errors(deltas, truth) * aim).sum(dim=1)
-        positives = aim.sum(dim=1)
+            class_loss = _focal(logits.float(), matched, labels, soft_target)
+        box_loss = self.settings.box_weight * (self._box_errors(deltas, truth) * soft_target).sum(dim=1)
+        positives = soft_target.sum(dim=1)
         if self.settings.normalize == "batch":
             return Loss(class_loss.sum(), box_loss.sum(), positives.sum())
         share = 1 / positives.clamp(min=1)
@@ -67,7 +67,7 @@ class DetectionLoss(nn.Module):
 
     @torch.no_grad()
     def match(self, logits: Tensor, deltas: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
-        """N x A objects, and the N x A scores to aim for."""
+        """N x A objects, and the N x A soft targets."""
         rule = self.settings
         if rule.matching == "aligned":
             scores = to_scores(logits.float(), self.background)
@@ -76,12 +76,12 @@ class DetectionLoss(nn.Module):
         matched = match_by_overlap(targets, self.anchors, rule.positive_iou, rule.negative_iou, rule.matching == "ties")
         return matched, (matched >= 0).float()
 
-    def _multibox(self, log_scores: Tensor, matched: Tensor, labels: Tensor, aim: Tensor) -> Tensor:
+    def _multibox(self, log_scores: Tensor, matched: Tensor, labels: Tensor, soft_target: Tensor) -> Tensor:
         """Per image: cross-entropy of the positives, and of the negatives that it gets most wrong."""
         positive = matched >= 0
         as_background = -log_scores[..., 0]
         as_object = -log_scores.gather(2, labels[..., None] + 1).squeeze(2)
-        positives = (torch.lerp(as_background, as_object, aim) * positive).sum(dim=1)
+        positives = (torch.lerp(as_background, as_object, soft_target) * positive).sum(dim=1)
 
         quota = positive.sum(dim=1, keepdim=True) * self.settings.negatives_per_positive
         hardest = (as_background * (matched == BACKGROUND)).sort(dim=1, descending=True).values
@@ -97,12 +97,12 @@ class DetectionLoss(nn.Module):
         )
 
 
-def _cross_entropy(logits: Tensor, labels: Tensor, aim: Tensor) -> Tensor:
-    """Per image: binary cross-entropy, as softplus(x) - aim * x, which needs no N x A x classes table of aims."""
+def _cross_entropy(logits: Tensor, labels: Tensor, soft_target: Tensor) -> Tensor:
+    """Per image: binary cross-entropy, as softplus(x) - target * x, which needs no N x A x classes table."""
     own = logits.gather(2, labels[..., None]).squeeze(2)
-    return softplus(logits).sum(dim=(1, 2)) - (aim * own).sum(dim=1)
+    return softplus(logits).sum(dim=(1, 2)) - (soft_target * own).sum(dim=1)
 
 
-def _focal(logits: Tensor, matched: Tensor, labels: Tensor, aim: Tensor) -> Tensor:
-    wanted = torch.zeros_like(logits).scatter_(2, labels[..., None], aim[..., None])
+def _focal(logits: Tensor, matched: Tensor, labels: Tensor, soft_target: Tensor) -> Tensor:
+    wanted = torch.zeros_like(logits).scatter_(2, labels[..., None], soft_target[..., None])
     return (sigmoid_focal_loss(logits, wanted).sum(dim=2) * (matched != IGNORED)).sum(dim=1)

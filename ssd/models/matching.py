@@ -99,7 +99,7 @@ def match_aligned(
     """Give each object those of its candidates whose predictions are already the best.
 
     `boxes` is N x A x 4 and `scores` N x A x classes. Returns N x A objects (or BACKGROUND) and N x A scores to
-    aim for, which follow each box's overlap so that NMS keeps the best-placed one. The metric is the
+    soft_target for, which follow each box's overlap so that NMS keeps the best-placed one. The metric is the
     task alignment of TOOD (Feng et al., 2021).
     """
     indices, truth = candidates.indices, targets.boxes[:, :, None]
@@ -110,7 +110,7 @@ def match_aligned(
     alignment = overlap**6 * scores[images, indices, targets.labels.clamp(min=0)[..., None]].sqrt()
     alignment, order = alignment.topk(min(_CHOSEN, indices.shape[2]), dim=2)
     chosen, overlap = indices.gather(2, order), overlap.gather(2, order)
-    aim = alignment / alignment[..., :1].clamp(min=1e-30) * overlap.amax(dim=2, keepdim=True)
+    soft_target = alignment / alignment[..., :1].clamp(min=1e-30) * overlap.amax(dim=2, keepdim=True)
 
     # A default box that several objects chose goes to the one that its prediction overlaps most.
     chosen, claim = chosen.flatten(1), overlap.where(overlap > 0, -1).flatten(1)
@@ -118,7 +118,9 @@ def match_aligned(
     slots = torch.arange(chosen.shape[1], device=boxes.device).where(claim == strongest.gather(1, chosen), -1)
     slot = torch.full_like(strongest, -1, dtype=torch.int64).scatter_reduce_(1, chosen, slots, "amax")
     positive = slot >= 0
-    return (slot // aim.shape[2]).where(positive, BACKGROUND), aim.flatten(1).gather(1, slot.clamp(min=0)) * positive
+    return (slot // soft_target.shape[2]).where(positive, BACKGROUND), soft_target.flatten(1).gather(
+        1, slot.clamp(min=0)
+    ) * positive
 
 
 def _overlaps(targets: Targets, anchors: Tensor) -> Iterator[tuple[slice, Tensor]]:

@@ -22,7 +22,7 @@ Suppress = Callable[[Tensor, Tensor, Tensor, int, NmsSettings], Tensor]  # as `s
 
 SHORTLIST_PER_DETECTION = 5
 _MIN_DEPTH = 6  # below this, one top-k is faster than two
-_NEVER = -1e4  # a merit that is under every threshold, as a score and as a logit
+_NEVER = -1e4  # a confidence that is under every threshold, as a score and as a logit
 # torchvision's NMS compares all pairs of boxes. Past these counts, more calls are cheaper than one.
 _BOXES_PER_CALL = {"cpu": 256, "cuda": 16384}
 
@@ -58,7 +58,7 @@ class Postprocess(nn.Module):
         self.background, self.box_weights = detector.background, detector.box_weights
         self.level_sizes = detector.level_sizes
         under = 0.99 * self.nms.min_score
-        self.floor = under if self.background else math.log(under / (1 - under)) if under else _NEVER  # as a merit
+        self.floor = under if self.background else _score_to_logit(under)
         self.suppress: Suppress = suppress  # an export puts its target's own here
         anchors = detector.anchors.float()
         self.register_buffer("anchors", anchors, persistent=False)
@@ -66,42 +66,42 @@ class Postprocess(nn.Module):
 
     def forward(self, logits: Tensor, deltas: Tensor, mapping: Tensor | None = None) -> Outputs:
         logits, deltas = logits.float(), deltas.float()
-        # N x A x classes, in the order of the scores. A sigmoid can wait until the candidates are chosen.
-        merits = logits.softmax(-1)[..., 1:] if self.background else logits
-        if self.nms.candidate_scope == "class":
-            boxes, scores, labels = self._detect_by_class(merits, deltas)
+        # N x A x classes, as scores under softmax. Under sigmoid, as logits until the candidates are chosen.
+        confidences = logits.softmax(-1)[..., 1:] if self.background else logits
+        if self.nms.candidate_scope == "class" and not self.nms.agnostic:
+            boxes, scores, labels = self._detect_by_class(confidences, deltas)
         else:
-            sizes = self.level_sizes if self.nms.candidate_scope == "level" else [merits.shape[1]]
-            candidates = _best_per_level(merits, sizes, self.nms.candidates, self.floor)
-            boxes, scores, labels = self._detect(candidates, deltas, merits.shape[2])
+            sizes = self.level_sizes if self.nms.candidate_scope == "level" else [confidences.shape[1]]
+            candidates = _best_per_level(confidences, sizes, self.nms.candidates, self.floor)
+            boxes, scores, labels = self._detect(candidates, deltas, confidences.shape[2])
         if mapping is not None:
             boxes = to_source(boxes, mapping, self.nms.clip)
         valid = scores > 0
         return boxes.where(valid[..., None], 0), scores, labels * valid, valid.sum(1)
 
-    def _detect_by_class(self, merits: Tensor, deltas: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _detect_by_class(self, confidences: Tensor, deltas: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The references' rule: the best of every class go into NMS, which can be tens of thousands.
 
         A box's fate depends only on better boxes. So a shortlist of the image's best gives the same result
         if it fills every row or holds all candidates; only otherwise does the whole list run.
         """
-        classes, limit = merits.shape[2], self.nms.candidates
+        classes, limit = confidences.shape[2], self.nms.candidates
         length = SHORTLIST_PER_DETECTION * self.nms.max_detections
-        if classes * min(limit, merits.shape[1]) <= 2 * length:
-            return self._detect_in_every_class(merits, deltas)
-        shortlist = _best_pairs(merits, length, self.floor)
+        if classes * min(limit, confidences.shape[1]) <= 2 * length:
+            return self._detect_in_every_class(confidences, deltas)
+        shortlist = _best_pairs(confidences, length, self.floor)
         found = self._detect(_limit_per_class(shortlist, limit), deltas, classes)
         settled = (found[1][:, -1] > 0) | (self._scores(shortlist[0][:, -1]) <= self.nms.min_score)
         if not torch.compiler.is_exporting():
-            return found if settled.all() else self._detect_in_every_class(merits, deltas)
+            return found if settled.all() else self._detect_in_every_class(confidences, deltas)
         return torch.cond(
             settled.all(),
             lambda: tuple(each.clone() for each in found),
-            lambda: self._detect_in_every_class(merits, deltas),
+            lambda: self._detect_in_every_class(confidences, deltas),
         )
 
-    def _detect_in_every_class(self, merits: Tensor, deltas: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        best, anchors = merits.transpose(1, 2).topk(min(self.nms.candidates, merits.shape[1]))
+    def _detect_in_every_class(self, confidences: Tensor, deltas: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        best, anchors = confidences.transpose(1, 2).topk(min(self.nms.candidates, confidences.shape[1]))
         images, classes, count = best.shape
         boxes, scores = self._decode(deltas, anchors.flatten(1)), self._scores(best).flatten(0, 1)
         one_class = torch.zeros_like(anchors).flatten(0, 1)  # each row holds one class of one image
@@ -110,9 +110,10 @@ class Postprocess(nn.Module):
         return _rows(boxes, order), scores, _divmod(order, count)[0]
 
     def _detect(self, candidates: Candidates, deltas: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:
-        merits, anchors, labels = candidates
+        confidences, anchors, labels = candidates
         boxes = self._decode(deltas, anchors)
-        scores = self.suppress(boxes, self._scores(merits), labels, classes, self.nms)
+        groups, count = (torch.zeros_like(labels), 1) if self.nms.agnostic else (labels, classes)
+        scores = self.suppress(boxes, self._scores(confidences), groups, count, self.nms)
         scores, order = scores.topk(min(self.nms.max_detections, scores.shape[1]))
         return _rows(boxes, order), scores, labels.gather(1, order)
 
@@ -120,32 +121,36 @@ class Postprocess(nn.Module):
         boxes = decode(_rows(deltas, anchors), embedding(anchors, self.anchors), self.box_weights)
         return boxes.clamp(min=0).minimum(self.limits) if self.nms.clip else boxes
 
-    def _scores(self, merits: Tensor) -> Tensor:
-        return merits if self.background else merits.sigmoid()
+    def _scores(self, confidences: Tensor) -> Tensor:
+        return confidences if self.background else confidences.sigmoid()
 
 
-def _best_pairs(merits: Tensor, count: int, floor: float) -> Candidates:
+def _score_to_logit(score: float) -> float:
+    return math.log(score / (1 - score)) if score else _NEVER
+
+
+def _best_pairs(confidences: Tensor, count: int, floor: float) -> Candidates:
     """The best `count` (anchor, class) pairs of N x A x C, in order.
 
     Top-k is slow for each element and a maximum is fast. So the pairs are laid out as a table: the best `count`
     lie in the `count` columns with the greatest maxima, and two small top-k replace a large one.
-    Merits under `floor` are raised to it, since top-k need not sort what is equal.
+    Confidences under `floor` are raised to it, since top-k need not sort what is equal.
     """
-    anchors, classes = merits.shape[1:]
+    anchors, classes = confidences.shape[1:]
     count = min(count, anchors * classes)
     depth = min(math.isqrt(anchors * classes // count), anchors)
     if depth < _MIN_DEPTH:
-        best, index = merits.flatten(1).clamp(min=floor).topk(count)
+        best, index = confidences.flatten(1).clamp(min=floor).topk(count)
         return best, *_divmod(index, classes)
     if anchors % depth:
-        merits = pad(merits, (0, 0, 0, -anchors % depth), value=_NEVER)
-    table = merits.flatten(1).unflatten(1, (depth, -1))
+        confidences = pad(confidences, (0, 0, 0, -anchors % depth), value=_NEVER)
+    table = confidences.flatten(1).unflatten(1, (depth, -1))
     _, columns = table.amax(1).clamp(min=floor).topk(count, sorted=False)
     chosen = table.gather(2, columns[:, None].expand(-1, depth, -1))
     best, index = chosen.flatten(1).clamp(min=floor).topk(count)
     row, place = _divmod(index, count)
     anchor, label = _divmod(columns.gather(1, place), classes)
-    return best, (row * (merits.shape[1] // depth) + anchor).clamp(max=anchors - 1), label
+    return best, (row * (confidences.shape[1] // depth) + anchor).clamp(max=anchors - 1), label
 
 
 def _divmod(indices: Tensor, divisor: int) -> tuple[Tensor, Tensor]:
@@ -153,23 +158,25 @@ def _divmod(indices: Tensor, divisor: int) -> tuple[Tensor, Tensor]:
     return quotient, indices - quotient * divisor
 
 
-def _best_per_level(merits: Tensor, sizes: list[int], count: int, floor: float) -> Candidates:
-    best, anchors, labels = zip(*(_best_pairs(level, count, floor) for level in merits.split(sizes, 1)), strict=True)
+def _best_per_level(confidences: Tensor, sizes: list[int], count: int, floor: float) -> Candidates:
+    best, anchors, labels = zip(
+        *(_best_pairs(level, count, floor) for level in confidences.split(sizes, 1)), strict=True
+    )
     shifted = [indices + sum(sizes[:level]) for level, indices in enumerate(anchors)]
     return torch.cat(best, 1), torch.cat(shifted, 1), torch.cat(labels, 1)
 
 
 def _limit_per_class(candidates: Candidates, limit: int) -> Candidates:
     """Ordered candidates, with those past the best `limit` of their class put below any threshold."""
-    merits, anchors, labels = candidates
-    length = merits.shape[1]
+    confidences, anchors, labels = candidates
+    length = confidences.shape[1]
     if length <= limit:
         return candidates
     _, order = (labels * length + torch.arange(length, device=labels.device)).topk(length, largest=False)
-    merits, anchors, labels = (each.gather(1, order) for each in candidates)
+    confidences, anchors, labels = (each.gather(1, order) for each in candidates)
     # Each class is now one run, best first: a candidate is past the limit if its run began that long before.
     over = labels[:, limit:] == labels[:, :-limit]
-    return torch.cat([merits[:, :limit], merits[:, limit:].masked_fill(over, _NEVER)], 1), anchors, labels
+    return torch.cat([confidences[:, :limit], confidences[:, limit:].masked_fill(over, _NEVER)], 1), anchors, labels
 
 
 def _rows(table: Tensor, indices: Tensor) -> Tensor:

@@ -5,10 +5,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from hotcoco.primitives import bbox_iou
 
-from ssd.core.structures import Detections
-from ssd.evaluation.table import to_xywh
+from ssd.core.detections import Detections
+from ssd.core.overlap import areas, intersections, ious
 
 Window = tuple[int, int, int, int]  # left, top, right, bottom
 
@@ -42,7 +41,6 @@ def merge(views: Sequence[Window], found: Sequence[Detections], iou: float) -> D
     inset = (boxes - frames) * [1, 1, -1, -1] / np.tile(frames[:, 2:] - frames[:, :2], 2)
     cut = ((inset < _EDGE) & (frames != views[0])).any(axis=1)
 
-    xywh = to_xywh(boxes.astype(np.float64))
     order = np.lexsort((-scores, cut))
     keep = np.zeros(len(order), bool)
     for label in np.unique(labels):
@@ -50,8 +48,8 @@ def merge(views: Sequence[Window], found: Sequence[Detections], iou: float) -> D
         while rest.size:
             best, rest = rest[0], rest[1:]
             keep[best] = True
-            # Against a crowd, COCO's overlap is the share of the other box that lies inside it.
-            overlap, inside = bbox_iou(xywh[rest], xywh[[best, best]], [False, True]).reshape(-1, 2).T
+            overlap = ious(boxes[[best]], boxes[rest])[0]
+            inside = intersections(boxes[[best]], boxes[rest])[0] / np.maximum(areas(boxes[rest]), 1e-9)
             rest = rest[(overlap <= iou) & ~(cut[rest] & (inside > _COVERED))]
     rows = np.flatnonzero(keep)
     rows = rows[np.argsort(-scores[rows], kind="stable")]

@@ -1,17 +1,15 @@
 """A spec's preprocessing steps as a module, with the way back from its output to source pixels."""
 
-import inspect
-from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
 import msgspec
 import torch
 from torch import Tensor, nn
 
 from ssd.core.spec import ModelSpec
+from ssd.core.steps import Resize, Step
 from ssd.errors import SsdError
-from ssd.preprocess.steps import STEPS, Move, Step, constant
+from ssd.preprocess.steps import FUNCTIONS, Move, constant
 
 _PROBE_SIZES = ((301, 457), (613, 347))  # unlike in size and shape
 
@@ -21,7 +19,7 @@ class Preprocess(nn.Module):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.steps = bind(spec.preprocess, spec.input_size)
+        self.steps = [_with_size(step, spec.input_size) for step in spec.preprocess]
         if (size := output_size(self.steps)) != spec.input_size:
             raise SsdError(f"preprocessing ends at size {size}, but the network takes {spec.input_size}")
 
@@ -45,30 +43,11 @@ def to_source(boxes: Tensor, mapping: Tensor, clip: bool) -> Tensor:
     return boxes.clamp(min=0).minimum(mapping[2]) if clip else boxes
 
 
-def bind(steps: Sequence[Mapping[str, Any]], input_size: tuple[int, int] | None = None) -> list[Step]:
-    """Each step's function with its checked arguments. A resize that names no size goes to `input_size`."""
-    bound: list[Step] = []
-    for step in steps:
-        arguments = dict(step)
-        op = str(arguments.pop("op", None))
-        if op not in STEPS:
-            raise SsdError(f"unknown preprocessing op {op!r}: choose from {', '.join(STEPS)}")
-        if op == "resize" and not (arguments.get("size") or arguments.get("max_size")):
-            arguments["size"] = input_size
-        fields = [
-            (each.name, each.annotation, msgspec.NODEFAULT if each.default is each.empty else each.default)
-            for each in parameters(op)
-        ]
-        try:
-            checked = msgspec.convert(arguments, msgspec.defstruct(op, fields, forbid_unknown_fields=True))
-        except msgspec.ValidationError as error:
-            raise SsdError(f"preprocessing op {op}: {error}") from error
-        bound.append(partial(STEPS[op], **msgspec.structs.asdict(checked)))
-    return bound
-
-
-def parameters(op: str) -> list[inspect.Parameter]:
-    return list(inspect.signature(STEPS[op]).parameters.values())[1:]
+def _with_size(step: Step, input_size: tuple[int, int]) -> Step:
+    """A resize that names no size goes to the network's."""
+    if isinstance(step, Resize) and not (step.size or step.max_size):
+        return msgspec.structs.replace(step, size=input_size)
+    return step
 
 
 def output_size(steps: Sequence[Step]) -> tuple[int, int]:
@@ -85,7 +64,7 @@ def output_size(steps: Sequence[Step]) -> tuple[int, int]:
 def _run(steps: Sequence[Step], image: Tensor) -> tuple[Tensor, list[Move]]:
     pixels, moves = image.permute(0, 3, 1, 2), []
     for step in steps:
-        result = step(pixels)
+        result = FUNCTIONS[type(step)](pixels, step)
         if isinstance(result, tuple):
             pixels, move = result
             moves.append(move)

@@ -6,12 +6,13 @@ done on rows of W * C values, which keeps every operation contiguous.
 """
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 
-Interpolation = Literal["nearest", "nearest-exact", "bilinear", "bicubic"]
+from ssd.core.steps import Interpolation
+
 Taps = tuple[Tensor, Tensor]  # indices and weights, each T x output length
 _FIXED_POINT = 1 << 14
 # `max` and `min` that also take the symbolic sizes of an export, without deciding between them

@@ -1,26 +1,19 @@
-"""The preprocessing steps. Each is one function, which evaluation runs and every export traces.
+"""What each preprocessing step does. Evaluation runs these functions, and every export traces them.
 
-A step's arguments are named after the attributes of the torchvision transforms that it stands for, and their
-annotations check a spec. Sizes are symbolic while exporting, so a step must not branch on them.
+Sizes are symbolic while exporting, so a step must not branch on them.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
-from msgspec import Meta
+from msgspec.structs import replace
 from torch import Tensor
-from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from ssd.core.spec import MAX_INPUT_SIDE
+from ssd.core.steps import CenterCrop, Grayscale, Normalize, Pad, Resize, ToFloat
 from ssd.errors import SsdError
-from ssd.preprocess.resample import Interpolation, larger, like, resample, smaller
-
-Length = Annotated[int, Meta(ge=1, le=MAX_INPUT_SIDE)]
-Margin = Annotated[int, Meta(ge=0, le=MAX_INPUT_SIDE)]
-Grey = Annotated[float, Meta(ge=-255, le=255)]
-Deviation = Annotated[float, Meta(gt=0)]
+from ssd.preprocess.resample import larger, like, resample, smaller
 
 
 class Move(NamedTuple):
@@ -32,22 +25,6 @@ class Move(NamedTuple):
 
 
 Moved = tuple[Tensor, Move]
-Step = Callable[..., Tensor | Moved]  # on N x C x H x W; a step that moves pixels also says how
-StepFunction = TypeVar("StepFunction", bound=Step)
-
-STEPS: dict[str, Step] = {}  # by the `op` in a spec
-TRANSFORMS: dict[type, str] = {}  # torchvision class -> op
-
-
-def step(*transforms: type) -> Callable[[StepFunction], StepFunction]:
-    """Register a function, under its own name, as the step for these torchvision transforms."""
-
-    def register(function: StepFunction) -> StepFunction:
-        STEPS[function.__name__] = function
-        TRANSFORMS.update(dict.fromkeys(transforms, function.__name__))
-        return function
-
-    return register
 
 
 def constant(values: Sequence[float], like: Tensor) -> Tensor:
@@ -55,20 +32,12 @@ def constant(values: Sequence[float], like: Tensor) -> Tensor:
     return torch.stack([torch.full((), value, dtype=torch.float32, device=like.device) for value in values])
 
 
-@step(v1.Resize, v2.Resize)
-def resize(
-    pixels: Tensor,
-    size: Length | Annotated[tuple[Length, ...], Meta(min_length=1, max_length=2)] | None,
-    interpolation: Interpolation,
-    antialias: bool,
-    max_size: Length | None = None,
-    in_float: bool = False,  # as v1 does on a tensor: bicubic overshoot is not clipped between the passes
-) -> Moved:
-    if in_float:
-        resized_floats, move = resize(pixels.float(), size, interpolation, antialias, max_size)
+def resize(pixels: Tensor, step: Resize) -> Moved:
+    if step.in_float:
+        resized_floats, move = resize(pixels.float(), replace(step, in_float=False))
         return like(resized_floats, pixels), move
     old = pixels.shape[2], pixels.shape[3]
-    sides = (size,) if isinstance(size, int) else size or ()
+    sides, max_size, interpolation, antialias = step.sides, step.max_size, step.interpolation, step.antialias
     new = _resized(old, sides, max_size)
     move = Move(old[::-1], new[::-1])
     if not torch.compiler.is_exporting():
@@ -104,26 +73,20 @@ def _resized(old: tuple[int, int], size: tuple[int, ...], max_size: int | None) 
     return height, width
 
 
-@step(v1.CenterCrop, v2.CenterCrop)
-def center_crop(pixels: Tensor, size: tuple[Length, Length]) -> Moved:
+def center_crop(pixels: Tensor, step: CenterCrop) -> Moved:
     starts = []
-    for length, wanted in zip(pixels.shape[2:], size, strict=True):
+    for length, wanted in zip(pixels.shape[2:], step.size, strict=True):
         spare, short = larger(length - wanted, 0), larger(wanted - length, 0)
         starts.append((spare + spare // 2 % 2) // 2 - short // 2)  # half of an odd margin rounds to even
-    return _window(pixels, (starts[0], starts[1]), size, "constant", (0,))
+    return _window(pixels, (starts[0], starts[1]), step.size, "constant", (0,))
 
 
-@step(v1.Pad, v2.Pad)
-def pad(
-    pixels: Tensor,
-    padding: Margin | Annotated[tuple[Margin, ...], Meta(min_length=1, max_length=4)],
-    fill: Grey | tuple[Grey, ...] | None = 0,
-    padding_mode: Literal["constant", "edge", "reflect", "symmetric"] = "constant",
-) -> Moved:
-    margins = (padding,) if isinstance(padding, int) else padding
+def pad(pixels: Tensor, step: Pad) -> Moved:
+    margins = (step.padding,) if isinstance(step.padding, int) else step.padding
     left, top, right, bottom = margins * (4 // len(margins))
     size = pixels.shape[2] + top + bottom, pixels.shape[3] + left + right
-    return _window(pixels, (-top, -left), size, padding_mode, fill if isinstance(fill, tuple) else (fill or 0,))
+    fill = step.fill if isinstance(step.fill, tuple) else (step.fill or 0,)
+    return _window(pixels, (-top, -left), size, step.padding_mode, fill)
 
 
 def _window(pixels: Tensor, start: tuple[int, int], size: tuple[int, int], mode: str, fill: tuple[float, ...]) -> Moved:
@@ -142,28 +105,29 @@ def _window(pixels: Tensor, start: tuple[int, int], size: tuple[int, int], mode:
     return pixels, Move(offset=start[::-1])
 
 
-@step(v1.Grayscale, v2.Grayscale)
-def grayscale(pixels: Tensor, num_output_channels: Literal[1, 3], pillow: bool = False) -> Tensor:
+def grayscale(pixels: Tensor, step: Grayscale) -> Tensor:
     if pixels.shape[1] == 3:
         red, green, blue = pixels.float().split(1, dim=1)
-        grey = red * (0.299 if pillow else 0.2989) + green * 0.587 + blue * 0.114
-        pixels = (grey.round() if pillow else grey if pixels.is_floating_point() else grey.floor()).to(pixels.dtype)
-    return pixels.expand(-1, num_output_channels, -1, -1)
+        grey = red * (0.299 if step.pillow else 0.2989) + green * 0.587 + blue * 0.114
+        if step.pillow:
+            grey = grey.round()
+        elif not pixels.is_floating_point():
+            grey = grey.floor()
+        pixels = grey.to(pixels.dtype)
+    return pixels.expand(-1, step.num_output_channels, -1, -1)
 
 
-@step(v1.ToTensor, v2.ToTensor, v1.ConvertImageDtype, v2.ConvertImageDtype, v2.ToDtype)
-def to_float(pixels: Tensor, dtype: Literal["torch.float32"] = "torch.float32", scale: bool = True) -> Tensor:
+def to_float(pixels: Tensor, step: ToFloat) -> Tensor:
     if pixels.is_floating_point():
         return pixels
-    return _by_line(pixels, lambda lines: lines.float().div_(255) if scale else lines.float())
+    return _by_line(pixels, lambda lines: lines.float().div_(255) if step.scale else lines.float())
 
 
-@step(v1.Normalize, v2.Normalize)
-def normalize(pixels: Tensor, mean: tuple[float, ...], std: tuple[Deviation, ...]) -> Tensor:
+def normalize(pixels: Tensor, step: Normalize) -> Tensor:
     if not pixels.is_floating_point():
         raise SsdError("normalize needs to_float (ToTensor or ToDtype) before it")
     means, deviations = (
-        constant(each, pixels).expand(pixels.shape[3], pixels.shape[1]).flatten() for each in (mean, std)
+        constant(each, pixels).expand(pixels.shape[3], pixels.shape[1]).flatten() for each in (step.mean, step.std)
     )
     return _by_line(pixels, lambda lines: (lines - means).div_(deviations))
 
@@ -172,3 +136,14 @@ def _by_line(pixels: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
     """Apply `function` to N x H x (W * C): loops over three channels at a time do not vectorise."""
     image = pixels.permute(0, 2, 3, 1)
     return function(image.flatten(2)).unflatten(2, image.shape[2:]).permute(0, 3, 1, 2)
+
+
+# Each works on N x C x H x W. One that moves pixels also says how.
+FUNCTIONS: dict[type, Callable[[Tensor, Any], Tensor | Moved]] = {
+    Resize: resize,
+    CenterCrop: center_crop,
+    Pad: pad,
+    Grayscale: grayscale,
+    ToFloat: to_float,
+    Normalize: normalize,
+}

@@ -9,6 +9,7 @@ import jinja2
 
 from ssd.benchmark import provenance
 from ssd.core.structures import Split
+from ssd.evaluation.coco import COCO_LIMIT
 from ssd.evaluation.measure import fraction
 from ssd.report import charts, verdict
 from ssd.report.pictures import picture
@@ -19,6 +20,19 @@ from ssd.system.files import write_bytes
 def write_report(run_dir: Path, split: Split | None) -> Path:
     """Build the page from whichever result files exist. `split`, the one that was scored, gives the pictures."""
     run = read_run(run_dir)
+    return write_page(
+        run_dir / "report.html",
+        "report.html",
+        **vars(run),
+        analysis=run.metrics and run.metrics.analysis,
+        fastest=run.benchmark and verdict.fastest_accurate(run.benchmark.rows, _comparable_ap(run)),
+        picture=partial(picture, split),
+        machine=run.benchmark.machine if run.benchmark else provenance.machine(),
+        versions=run.benchmark.versions if run.benchmark else provenance.versions(),
+    )
+
+
+def write_page(path: Path, template: str, /, **values: object) -> Path:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("ssd.report"),
         autoescape=True,
@@ -35,23 +49,14 @@ def write_report(run_dir: Path, split: Split | None) -> Path:
         "median": statistics.median,
     }
     templates.globals |= {"charts": charts, "verdict": verdict}
-    page = templates.get_template("report.html").render(
-        vars(run),
-        analysis=run.metrics and run.metrics.analysis,
-        fastest=run.benchmark and verdict.fastest_accurate(run.benchmark.rows, _comparable_ap(run)),
-        picture=partial(picture, split),
-        machine=run.benchmark.machine if run.benchmark else provenance.machine(),
-        versions=run.benchmark.versions if run.benchmark else provenance.versions(),
-    )
-    path = run_dir / "report.html"
-    write_bytes(path, page.encode(errors="replace"))
+    write_bytes(path, templates.get_template(template).render(values).encode(errors="replace"))
     return path
 
 
 def _comparable_ap(run: Run) -> float | None:
     """The checkpoint's AP, if it was scored as the benchmark scores: on as many images, at COCO's limit."""
     if run.metrics and run.benchmark and run.metrics.images == run.benchmark.data.images:
-        return run.metrics.coco["AP"] if run.metrics.max_detections == 100 else None
+        return run.metrics.coco["AP"] if run.metrics.max_detections == COCO_LIMIT else None
     return None
 
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,6 @@ import PIL.Image
 from ssd.core.structures import Split
 from ssd.data.images import load_image
 from ssd.errors import SsdError
-from ssd.evaluation.metrics import Example, Mark
 
 log = logging.getLogger(__name__)
 
@@ -21,24 +21,35 @@ _SIDE = 720  # pixels
 @dataclass(frozen=True)
 class Picture:
     uri: str
-    frame: tuple[int, int]  # the (width, height) that the boxes refer to
+    window: np.ndarray  # the corners of the part that it shows, in the frame that the boxes refer to
 
-    def place(self, mark: Mark) -> list[float]:
+    @property
+    def ratio(self) -> float:
+        width, height = self.window[2:] - self.window[:2]
+        return round(float(width / height), 4)
+
+    def place(self, box: Sequence[float]) -> list[float]:
         """Left, top, width and height, in percent and within the picture."""
-        corners = np.sort((100 * np.reshape(mark.box, (2, 2)) / self.frame).clip(0, 100), axis=0)
+        relative = (np.reshape(box, (2, 2)) - self.window[:2]) / (self.window[2:] - self.window[:2])
+        corners = np.sort((100 * relative).clip(0, 100), axis=0)
         return np.concatenate([corners[0], corners[1] - corners[0]]).round(2).tolist()
 
 
-def picture(split: Split | None, example: Example) -> Picture | None:
-    """None where the image is not at hand, which is no reason to lose the rest of the report."""
-    if split is None or example.index >= len(split):
+def picture(split: Split | None, index: int, window: np.ndarray | None = None, side: int = _SIDE) -> Picture | None:
+    """An image of the split, or that part of it. None if it is not at hand, which is no reason to lose the page."""
+    if split is None or index >= len(split):
         return None
+    frame = split.sizes[index]
+    window = np.array([0, 0, *frame]) if window is None else window
+    extent = (window[2:] - window[:2]).clip(min=1)
     try:
-        image = PIL.Image.fromarray(load_image(split, example.index, (_SIDE, _SIDE)))
+        image = PIL.Image.fromarray(load_image(split, index, tuple((side * frame / extent.max()).clip(min=1))))
     except SsdError as error:
-        log.warning("the report goes without a picture: %s", error)
+        log.warning("the page goes without a picture: %s", error)
         return None
-    image.thumbnail((_SIDE, _SIDE))
-    image.save(jpeg := io.BytesIO(), "JPEG", quality=80)
-    width, height = split.sizes[example.index].tolist()
-    return Picture(f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}", (width, height))
+    part = (window * np.tile(image.size / frame, 2)).clip(0, image.size * 2)
+    largest_zoom = 1 if (extent == frame).all() else 4
+    size = (extent * min(side / extent.max(), largest_zoom)).round().clip(min=1).astype(int)
+    encoded = io.BytesIO()
+    image.resize(tuple(size.tolist()), box=tuple(part.tolist())).save(encoded, "JPEG", quality=80)
+    return Picture(f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}", window)

@@ -22,7 +22,7 @@ from ssd.reproduce.results import SSD, Benchmark, benchmark_of
 from ssd.system.distributed import world_size
 from ssd.system.files import write_bytes
 from ssd.system.hardware import pick_device
-from ssd.training.events import Evaluation, Sink
+from ssd.training.callbacks import Callback, Evaluation
 from ssd.training.optimizer import base_lr
 from ssd.training.schedule import Schedule
 
@@ -42,14 +42,23 @@ class Submission:
     eval_samples: int
 
     @classmethod
-    def of(cls, recipe: Recipe, settings: Mapping[str, Any], dataset: Dataset, schedule: Schedule) -> "Submission":
-        """`settings` is the plain config. A model that is not MLPerf's enters the open division of its SSD."""
+    def of(
+        cls,
+        recipe: Recipe,
+        settings: Mapping[str, Any],
+        published: Mapping[str, Any] | None,
+        dataset: Dataset,
+        schedule: Schedule,
+    ) -> "Submission":
+        """The configs are plain. A model that is not MLPerf's enters the open division of its SSD."""
         splits = dataset.split("train"), dataset.split("val")
         architecture = settings["model"]["architecture"]
         benchmark, device = benchmark_of(architecture), pick_device(recipe.device)
         return cls(
             benchmark=benchmark or SSD,
-            departures=departures(settings, splits) if benchmark else [f"model={architecture} is not MLPerf's"],
+            departures=departures(settings, published, splits)
+            if benchmark
+            else [f"model={architecture} is not MLPerf's"],
             platform=f"{world_size()} x {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'CPU'}",
             ranks=world_size(),
             recipe=recipe,
@@ -58,7 +67,7 @@ class Submission:
         )
 
 
-class MlperfLog(Sink):
+class MlperfLog(Callback):
     """Times are the wall clock's, which by MLPerf's rules does not pause while a run waits to be resumed."""
 
     def __init__(self, path: Path, submission: Submission, clock_start: float) -> None:
@@ -182,7 +191,7 @@ def _hyperparameters(run: Submission) -> dict[str, Any]:
         )
     if recipe.schedule.decay == "steps":
         values[constants.OPT_LR_DECAY_BOUNDARY_EPOCHS] = list(recipe.schedule.milestones)
-    if trials := [step["trials"] for step in recipe.augment if "trials" in step]:
+    if trials := [step["trials"] for step in recipe.augment if isinstance(step, dict) and "trials" in step]:
         values[constants.MAX_SAMPLES] = trials[0]
     return values
 

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ssd.config.compose import Settings, compose, flatten
+from ssd.config.files import Settings, flatten
 from ssd.config.train import SPEED_SETTINGS
 from ssd.core.structures import Split
 from ssd.reproduce.results import REFERENCES, SSD, reference_name
-from ssd.system.files import plain
 
 # What decides the result. The device, the precision, the seed and the later stages do not count.
 _RECIPE = (
@@ -19,21 +18,24 @@ _RECIPE = (
     "loss.",
     "teacher.",
     "augment",
+    "data.classes",
     "evaluation.max_detections",
 )
-_FREE = {*SPEED_SETTINGS, "train.cache_mb"}
+_FREE = {*SPEED_SETTINGS, "train.cache_mb", "model.given"}
 
 
-def departures(settings: Mapping[str, Any], splits: Sequence[Split]) -> list[str]:
-    """Empty only for the reference's recipe on its whole data set. `settings` is a plain training config."""
+def departures(settings: Mapping[str, Any], published: Mapping[str, Any] | None, splits: Sequence[Split]) -> list[str]:
+    """Empty only for the reference's recipe on its whole data set. Both configs are plain training configs."""
     name = reference_name(settings["name"], settings["model"]["architecture"])
     reference = REFERENCES.get(name)
-    if reference is None or reference.training is None:
+    if reference is None or published is None:
         return [f"model={name} has no published training result"]
-    ours, theirs = flatten(settings), flatten(plain(compose("train", [f"+experiment={name}"])))
+    ours, theirs = flatten(settings), flatten(published)
     free = _FREE | set(reference.benchmark.tunable if reference.benchmark else ())
     if reference.benchmark is SSD:
-        free = (free | _legal_for_ssd(ours, theirs)) - ({"schedule.warmup"} if not ours["schedule.warmup"] else set())
+        free |= _legal_for_ssd(ours, theirs)
+        if not ours["schedule.warmup"]:  # its length is free, but there must be one
+            free.discard("schedule.warmup")
     changed = [key for key in ours | theirs if key.startswith(_RECIPE) and ours.get(key) != theirs.get(key)]
     found = [reason for split in splits for reason in reference.data.departures(split)]
     if keys := [key for key in changed if key not in free]:

@@ -1,18 +1,24 @@
 """The one interface behind evaluation, prediction and LoadGen, so that what is timed is what is scored."""
 
 import itertools
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import msgspec
 import numpy as np
 
-from ssd.core.structures import Detections, Image
+from ssd.config.runtime import NmsChanges
+from ssd.core.detections import Detections, Image
+from ssd.core.overlap import survivors_across_classes
 from ssd.errors import SsdError
 from ssd.preprocess.host import only_stretches, stretch
+from ssd.runtimes import forks
 from ssd.runtimes.signature import Signature
 from ssd.runtimes.tensors import TensorSpec, element_type
 
@@ -37,6 +43,8 @@ class Runtime(ABC):
     streams = 1  # batches that the device works on at once
     workers = 1  # threads that must call `run` to keep the device full
     static = False  # whether each new batch size costs a compilation
+    waits_for_threads = False  # whether it would hang in a forked child, which has none of them
+    _across_classes = False  # whether NMS across classes is left to the host
 
     def __init__(self, signature: Signature, batch_size: int) -> None:
         self.spec, self.io = signature.spec, signature.io
@@ -46,6 +54,7 @@ class Runtime(ABC):
         size = (self.input.length("H") or height, self.input.length("W") or width)
         # Resizing on the host lets images of mixed sizes share a batch and a static graph.
         self.host_size = size if only_stretches(self.spec) else None
+        self._pools: dict[int, ThreadPoolExecutor] = {}
         self._host_spec = msgspec.structs.replace(self.spec, input_size=size)
 
     @abstractmethod
@@ -54,6 +63,15 @@ class Runtime(ABC):
 
     def _execute_as_stored(self, batch: np.ndarray) -> Sequence[np.ndarray]:
         return self._execute(batch)
+
+    def finish_nms(self, changes: NmsChanges, path: Path) -> None:
+        """Do on the host what `changes` ask of an export's NMS, besides the IoU, which its back end has set."""
+        own, wanted = self.spec.nms, changes.applied_to(self.spec).nms
+        if wanted.max_detections > own.max_detections or own.agnostic > wanted.agnostic:
+            limit = f"{own.max_detections} detections at most" + ", across classes" * own.agnostic
+            raise SsdError(f"{path} was exported to keep {limit}: export its checkpoint again with these settings")
+        self._across_classes = wanted.agnostic and not own.agnostic
+        self.spec = changes.applied_to(self.spec)
 
     def infer(self, batch: np.ndarray) -> dict[str, np.ndarray]:
         """The model exactly as stored: its `image` input in, its outputs by name out."""
@@ -66,13 +84,15 @@ class Runtime(ABC):
 
     def prepare(self, image: Image, frame: tuple[int, int] | None = None) -> Sample:
         """The work that MLPerf leaves untimed. Boxes will refer to `frame` (width, height), if given."""
-        image = _IMAGE.check(image)
+        # OpenCV's BGR frames come as `frame[..., ::-1]`. Copying that costs more than the resize, so it is done after.
+        is_bgr = isinstance(image, np.ndarray) and image.ndim == 3 and image.strides[2] < 0
+        image = _IMAGE.check(image[..., ::-1] if is_bgr else image)
         width, height = frame or (image.shape[1], image.shape[0])
         if self.host_size:
             image = stretch(image, self._host_spec)
         to_source = np.array([width / image.shape[1], height / image.shape[0]] * 2, np.float32)
-        if self.io.bgr:
-            image = image[..., ::-1]
+        if self.io.bgr != is_bgr:
+            image = cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
         if self.io.layout == "NCHW":
             image = image.transpose(2, 0, 1)
         return Sample(np.ascontiguousarray(image), to_source)
@@ -81,8 +101,9 @@ class Runtime(ABC):
         """The work that MLPerf times: normalisation, the network, decoding and NMS."""
         if self.io.raw:
             raise SsdError("this model was exported with raw heads and gives no detections: export it with NMS")
+        forks.check(self.name)
         batches = list(self._batches(samples))
-        apply = self._pool.map if self.workers > 1 and len(batches) > 1 else map
+        apply = self._pool(os.getpid()).map if self.workers > 1 and len(batches) > 1 else map
         return [found for batch in apply(self._run_batch, batches) for found in batch]
 
     def postprocess_share(self, samples: Sequence[Sample]) -> float | None:
@@ -104,9 +125,11 @@ class Runtime(ABC):
             return [1 << power for power in range((self.batch_size - 1).bit_length())] + [self.batch_size]
         return list(range(1, self.batch_size + 1))
 
-    @cached_property
-    def _pool(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self.workers)
+    def _pool(self, process: int) -> ThreadPoolExecutor:
+        """A forked child needs its own."""
+        if process not in self._pools:
+            self._pools[process] = ThreadPoolExecutor(self.workers)
+        return self._pools[process]
 
     def _batches(self, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
         for _, alike in itertools.groupby(samples, key=lambda sample: sample.pixels.shape):
@@ -118,11 +141,11 @@ class Runtime(ABC):
         size = next(size for size in self.batch_sizes if size >= len(pixels))
         batch = pixels[0][None] if size == 1 else np.stack(pixels + pixels[-1:] * (size - len(pixels)))
         boxes, scores, labels, counts = self._execute(self.input.check(batch))
-        return [
-            Detections(
-                boxes[row, :count] * sample.to_source,
-                scores[row, :count],
-                labels[row, :count].astype(np.int64, copy=False),
-            )
-            for row, (sample, count) in enumerate(zip(samples, counts.tolist(), strict=False))
-        ]
+        found = []
+        for row, (sample, count) in enumerate(zip(samples, counts.tolist(), strict=False)):
+            own_labels = labels[row, :count].astype(np.int64, copy=False)
+            each = Detections(boxes[row, :count] * sample.to_source, scores[row, :count], own_labels)
+            if self._across_classes:
+                each = each[survivors_across_classes(each.boxes, each.labels, self.spec.nms.iou)]
+            found.append(each[: self.spec.nms.max_detections] if len(each) > self.spec.nms.max_detections else each)
+        return found

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from ssd.config.runtime import RuntimeSettings
+from ssd.config.runtime import NmsChanges, RuntimeSettings
 from ssd.errors import SsdError
 from ssd.runtimes.base import Runtime
 from ssd.runtimes.signature import Port, read_signature
@@ -23,7 +23,7 @@ class OnnxRuntime(Runtime):
 
     name = "onnxruntime"
 
-    def __init__(self, path: Path, settings: RuntimeSettings, throughput: bool) -> None:
+    def __init__(self, path: Path, settings: RuntimeSettings, throughput: bool, nms: NmsChanges) -> None:
         provider, index = pick_device(settings.device)
         on_cpu = provider == f"CPU{_SUFFIX}"
         self.device = provider.removesuffix(_SUFFIX).lower() + (f":{index}" if index else "")
@@ -43,7 +43,8 @@ class OnnxRuntime(Runtime):
         if provider in (f"CUDA{_SUFFIX}", f"Tensorrt{_SUFFIX}"):
             ort.preload_dlls()  # CUDA and cuDNN from pip are not on the loader's path
         try:
-            self._session = ort.InferenceSession(path, options, [(provider, provider_options)], enable_fallback=0)
+            model = path if nms.iou is None else _with_iou(path, nms.iou)
+            self._session = ort.InferenceSession(model, options, [(provider, provider_options)], enable_fallback=0)
         except Exception as error:  # its errors share no base class
             raise SsdError(f"ONNX Runtime cannot load {path}: {' '.join(str(error).split())[:300]}") from error
         if self._session.get_providers()[0] != provider:
@@ -84,6 +85,22 @@ def _precision(provider: str, requested: str) -> tuple[str, dict[str, Any]]:
     if provider == f"CUDA{_SUFFIX}":
         return ("tf32", {}) if requested == "auto" else ("fp32", {"use_tf32": 0})
     return "fp32", {}
+
+
+def _with_iou(path: Path, iou: float) -> bytes:
+    import onnx
+
+    def change(graph: onnx.GraphProto) -> None:
+        for node in graph.node:
+            if node.op_type == "NonMaxSuppression":
+                node.input[3] = "changed_iou"
+            for branch in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+                change(branch)
+
+    model = onnx.load(path, load_external_data=False)
+    change(model.graph)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([iou], np.float32), "changed_iou"))
+    return model.SerializeToString()
 
 
 def _port(argument: Any) -> Port:

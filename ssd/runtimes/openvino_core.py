@@ -33,3 +33,12 @@ def signal_stack_kept() -> Iterator[None]:
         yield
     finally:
         sigaltstack(saved, None)
+
+
+def all_nodes(model: ov.Model) -> Iterator[ov.Node]:
+    """Those in branches too."""
+    for node in model.get_ops():
+        yield node
+        if node.get_type_name() == "If":
+            for body in (node.get_then_body(), node.get_else_body()):
+                yield from all_nodes(body)

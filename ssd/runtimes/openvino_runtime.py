@@ -12,12 +12,13 @@ import numpy as np
 import openvino as ov
 from msgspec.structs import replace
 
-from ssd.config.runtime import RuntimeSettings
+from ssd.config.runtime import NmsChanges, RuntimeSettings
 from ssd.errors import SsdError
 from ssd.runtimes.base import Runtime, Sample
-from ssd.runtimes.openvino_core import core
+from ssd.runtimes.openvino_core import all_nodes, core
+from ssd.runtimes.openvino_seal import check_seal
 from ssd.runtimes.openvino_split import Request, around, network_of
-from ssd.runtimes.signature import IO_KEY, SPEC_KEY, Port, read_signature
+from ssd.runtimes.signature import IO_KEY, MODEL_API_OUTPUT, OUTPUT_LAYOUTS, SPEC_KEY, Port, read_signature
 from ssd.runtimes.tensors import element_type
 
 log = logging.getLogger(__name__)
@@ -31,11 +32,16 @@ class OpenVinoRuntime(Runtime):
 
     name = "openvino"
 
-    def __init__(self, path: Path, settings: RuntimeSettings, throughput: bool) -> None:
+    def __init__(self, path: Path, settings: RuntimeSettings, throughput: bool, iou: float | None = None) -> None:
         self._path = path
         self._target = pick_device(settings.device)
         settings = settings_for(self._target, settings)
         self._model = _read_model(path)
+        for result in self._model.get_results()[len(OUTPUT_LAYOUTS) :]:
+            if MODEL_API_OUTPUT in result.output(0).get_names():
+                self._model.remove_result(result)
+        if iou is not None:
+            _set_iou(self._model, iou)
         stored = self._model.get_rt_info()
         metadata = {key: stored[key].astype(str) for key in (SPEC_KEY, IO_KEY) if key in stored}
         ports = map(_port, self._model.inputs), map(_port, self._model.outputs)
@@ -127,13 +133,14 @@ class OpenVinoRuntime(Runtime):
         self.threads = _property(compiled, "INFERENCE_NUM_THREADS")
         self.streams = int(compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
         self.workers = 1 if self._properties["PERFORMANCE_HINT"] == "LATENCY" else 2 * self.streams
+        self.waits_for_threads = self.workers > 1 or self.device != "CPU"  # one CPU request runs on its caller's thread
 
 
 class SplitRuntime(OpenVinoRuntime):
     """The network on the device, compiled for each batch size, and the rest on the CPU for images of any size."""
 
-    def __init__(self, path: Path, settings: RuntimeSettings, throughput: bool) -> None:
-        super().__init__(path, settings, throughput)
+    def __init__(self, path: Path, settings: RuntimeSettings, throughput: bool, iou: float | None = None) -> None:
+        super().__init__(path, settings, throughput, iou)
         self.static = True
 
     def postprocess_share(self, samples: Sequence[Sample]) -> None:
@@ -154,9 +161,9 @@ class SplitRuntime(OpenVinoRuntime):
         return network_of(self._model, shape[0])
 
 
-def load(path: Path, settings: RuntimeSettings, throughput: bool) -> OpenVinoRuntime:
+def load(path: Path, settings: RuntimeSettings, throughput: bool, nms: NmsChanges) -> OpenVinoRuntime:
     on_accelerator = pick_device(settings.device).startswith(("NPU", "GPU"))
-    return (SplitRuntime if on_accelerator else OpenVinoRuntime)(path, settings, throughput)
+    return (SplitRuntime if on_accelerator else OpenVinoRuntime)(path, settings, throughput, nms.iou)
 
 
 def settings_for(target: str, settings: RuntimeSettings) -> RuntimeSettings:
@@ -203,10 +210,17 @@ def _read_model(path: Path) -> ov.Model:
     weights = path.with_suffix(".bin")
     if not weights.is_file():
         raise SsdError(f"{path} needs its weights beside it, in {weights.name}")
+    check_seal(path)
     try:
         return core().read_model(path, weights)
     except RuntimeError as error:
         raise SsdError(f"{path} or {weights.name} is damaged, or is not an OpenVINO model") from error
+
+
+def _set_iou(model: ov.Model, iou: float) -> None:
+    for node in all_nodes(model):
+        if node.get_type_name() == "NonMaxSuppression":
+            node.input(3).replace_source_output(ov.op.Constant(np.array(iou, np.float32)).output(0))
 
 
 def _properties(target: str, settings: RuntimeSettings, throughput: bool) -> dict[str, Any]:

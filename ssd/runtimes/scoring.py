@@ -3,7 +3,8 @@
 from functools import partial
 from itertools import islice
 
-from ssd.core.structures import Detections, Split
+from ssd.core.detections import Detections
+from ssd.core.structures import Split
 from ssd.data.images import load_image
 from ssd.runtimes.base import Runtime, Sample
 from ssd.system.machine import usable_cores

@@ -15,6 +15,8 @@ SPEC_KEY, IO_KEY = "ssd_spec", "ssd_io"
 OUTPUT_LAYOUTS = {"boxes": "NDC", "scores": "ND", "labels": "ND", "counts": "N"}
 RAW_OUTPUT_LAYOUTS = {"logits": "NAC", "deltas": "NAC"}
 
+MODEL_API_OUTPUT = "bboxes"  # an extra output, for OpenVINO's Model API alone
+
 Port = tuple[ElementType, tuple[int | None, ...]]
 
 

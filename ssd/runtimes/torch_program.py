@@ -6,7 +6,7 @@ import torch
 import torchvision  # noqa: F401 (it registers the NMS operator)
 from torch.export.passes import move_to_device_pass
 
-from ssd.config.runtime import RuntimeSettings
+from ssd.config.runtime import NmsChanges, RuntimeSettings
 from ssd.errors import SsdError
 from ssd.runtimes.pt2_archive import vetted_archive
 from ssd.runtimes.signature import IO_KEY, SPEC_KEY, Port, read_signature
@@ -15,7 +15,7 @@ from ssd.runtimes.torch_runtime import ModuleRuntime, configure_torch
 from ssd.system import hardware
 
 
-def load(path: Path, settings: RuntimeSettings, throughput: bool) -> ModuleRuntime:
+def load(path: Path, settings: RuntimeSettings, throughput: bool, nms: NmsChanges) -> ModuleRuntime:
     configure_torch(settings, throughput)
     device = hardware.pick_device(settings.device)
     if settings.precision not in ("auto", "fp32"):
@@ -32,9 +32,19 @@ def load(path: Path, settings: RuntimeSettings, throughput: bool) -> ModuleRunti
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
     sides = program.graph_signature.user_inputs, program.graph_signature.user_outputs
     signature = read_signature(path, metadata, *([_port(values[name]) for name in names] for names in sides))
+    if nms.iou is not None:
+        _set_iou(program, nms.iou)
     if device.type != "cpu":
         program = move_to_device_pass(program, device)
     return ModuleRuntime(program.module(), signature, device, "fp32", settings.batch_size)
+
+
+def _set_iou(program: torch.export.ExportedProgram, iou: float) -> None:
+    for module in program.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            for node in module.graph.find_nodes(op="call_function", target=torch.ops.torchvision.nms.default):
+                node.update_arg(2, iou)
+            module.recompile()
 
 
 def _port(value: torch.Tensor) -> Port:

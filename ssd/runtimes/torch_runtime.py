@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ssd.checkpoint import load_detector
-from ssd.config.runtime import RuntimeSettings
+from ssd.config.runtime import NmsChanges, RuntimeSettings
 from ssd.errors import SsdError
 from ssd.models.detector import Detector
 from ssd.models.inference import InferenceModel
@@ -48,6 +48,7 @@ class ModuleRuntime(Runtime):
             self.device_name = torch.cuda.get_device_name(device)
         elif device.type == "cpu":
             self.threads = torch.get_num_threads()
+            self.waits_for_threads = self.threads > 1
 
     def peak_device_memory_mb(self) -> float | None:
         return torch.cuda.max_memory_reserved(self._device) / 1e6 if self._device.type == "cuda" else None
@@ -117,9 +118,11 @@ class TorchRuntime(ModuleRuntime):
         return float(np.median((end - middle) / (end - start)))
 
 
-def load(path: Path, settings: RuntimeSettings, throughput: bool) -> TorchRuntime:
+def load(path: Path, settings: RuntimeSettings, throughput: bool, nms: NmsChanges) -> TorchRuntime:
     configure_torch(settings, throughput)
-    return TorchRuntime(load_detector(path), settings.device, settings.precision, settings.batch_size, cuda_graphs=True)
+    detector = load_detector(path)
+    detector.spec = nms.applied_to(detector.spec)
+    return TorchRuntime(detector, settings.device, settings.precision, settings.batch_size, cuda_graphs=True)
 
 
 def configure_torch(settings: RuntimeSettings, throughput: bool) -> None:

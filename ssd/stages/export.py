@@ -10,16 +10,22 @@ from tabulate import tabulate
 
 from ssd.checkpoint import load_detector
 from ssd.config.export import ExportConfig, ExportSettings, ExportType
-from ssd.core.structures import Image, Split
+from ssd.config.runtime import NmsChanges
+from ssd.core.detections import Image
+from ssd.core.steps import parse_steps
+from ssd.core.structures import Split
 from ssd.data.classes import align
-from ssd.data.dataset import Dataset, open_dataset
+from ssd.data.dataset import Dataset
+from ssd.data.for_model import Scored, calibration_split, open_for, scored_split, with_overlap
 from ssd.data.images import load_image, read_image
 from ssd.data.synthetic import write_scenes
 from ssd.errors import SsdError
 from ssd.evaluation.measure import fraction
+from ssd.evaluation.metrics import overlap_caveat
 from ssd.export.exporter import MAX_AP_CHANGE, Exporter
 from ssd.export.results import ExportResult, ScoredData
 from ssd.models.detector import Detector
+from ssd.models.own_backbone import providing
 from ssd.preprocess.graph import Preprocess
 from ssd.runtimes.torch_runtime import TorchRuntime
 from ssd.system.files import new_output_dir, write_result
@@ -31,22 +37,31 @@ log = logging.getLogger(__name__)
 
 def run(config: ExportConfig) -> ExportResult:
     assert config.weights is not None
-    detector = _load(config.weights, config.export)
-    # The generated scenes stand in for missing data only if the model was trained on them.
-    dataset = open_dataset(config.data) if config.data.root or detector.spec.synthetic else None
-    splits = _splits(dataset, config.data.split, detector, config.export)
+    with providing(config.backbone):
+        return _run(config.weights, config)
+
+
+def _run(weights: Path, config: ExportConfig) -> ExportResult:
+    detector = _load(weights, config.export)
+    nms = NmsChanges(iou=config.iou, max_detections=config.max_detections, agnostic=config.agnostic)
+    detector.spec = nms.applied_to(detector.spec)
+    dataset, scored = None, None
+    if config.data.root or detector.spec.synthetic:  # the generated scenes serve only a model that was trained on them
+        dataset = open_for(detector.spec, config.data)
+        scored = scored_split(dataset, config.data.split, detector.spec, weights)
     folder = new_output_dir(config.output_dir, "export")
-    result = _export(detector, config.weights, *splits, config.export, folder)
+    result = _export(detector, weights, dataset, scored, config.export, folder)
     log.info("Files: %s", folder)
     if result.int8 and result.int8.status == "failed":
         raise SsdError(f"INT8 failed; the float files in {folder} are sound, and export.int8=false skips it")
     return result
 
 
-def export_stage(weights: Path, dataset: Dataset | None, settings: ExportSettings, folder: Path) -> ExportResult:
+def export_stage(
+    weights: Path, dataset: Dataset, scored: Scored, settings: ExportSettings, folder: Path
+) -> ExportResult:
     """A float file that fails its checks is an error. INT8 that cannot keep its accuracy is only reported."""
-    detector = _load(weights, settings)
-    return _export(detector, weights, *_splits(dataset, "val", detector, settings), settings, folder)
+    return _export(_load(weights, settings), weights, dataset, scored, settings, folder)
 
 
 def _load(weights: Path, settings: ExportSettings) -> Detector:
@@ -54,29 +69,26 @@ def _load(weights: Path, settings: ExportSettings) -> Detector:
         raise SsdError(f"{weights} is already an export: give the checkpoint that it came from")
     detector = load_detector(weights)
     if settings.preprocess is not None:
-        detector.spec = replace(detector.spec, preprocess=settings.preprocess)
+        detector.spec = replace(detector.spec, preprocess=parse_steps(settings.preprocess))
     Preprocess(detector.spec)  # refuses bad steps before any work
     return detector
 
 
-def _splits(
-    dataset: Dataset | None, scored: str, detector: Detector, settings: ExportSettings
-) -> tuple[Split | None, Split | None]:
-    """The images to calibrate on, and those to score."""
-    if dataset is None:
-        return None, None
-    classes = detector.spec.classes
-    val = align(dataset.split(scored), classes)
-    if not len(val):
-        raise SsdError(f"the {scored} split of {dataset.root} has no images")
-    val = val.subset(np.linspace(0, len(val) - 1, min(len(val), settings.score_images)).round())
-    calibrates = settings.int8 and "train" in dataset.split_names
-    return align(dataset.split("train"), classes) if calibrates else None, val
-
-
 def _export(
-    detector: Detector, weights: Path, train: Split | None, val: Split | None, settings: ExportSettings, folder: Path
+    detector: Detector,
+    weights: Path,
+    dataset: Dataset | None,
+    scored: Scored | None,
+    settings: ExportSettings,
+    folder: Path,
 ) -> ExportResult:
+    train, val, data = None, None, None
+    if dataset and scored:
+        spread = np.linspace(0, len(scored.split) - 1, min(len(scored.split), settings.score_images)).round()
+        val = align(scored.split.subset(spread), detector.spec.classes)
+        train = calibration_split(dataset, detector.spec, scored.split) if settings.int8 else None
+        seen = with_overlap(dataset, val, detector.spec).seen if scored.seen else scored.seen
+        data = ScoredData(val.name, len(val), val.synthetic, seen)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
         exporter = Exporter(detector, settings, _compared_images(val, Path(name)), val, Path(name), folder)
@@ -90,7 +102,7 @@ def _export(
         weights=str(weights),
         trained=detector.spec.trained,
         settings=settings,
-        data=ScoredData(val.name, len(val), val.synthetic) if val else None,
+        data=data,
         checkpoint_AP=checkpoint_ap,
         preprocessed_AP=preprocessed_ap,
         files=exporter.files,
@@ -124,6 +136,8 @@ def _summary(result: ExportResult) -> str:
     lines = [tabulate(rows, ["File", "AP", "MB", "Against PyTorch"], disable_numparse=True)]
     if data := result.data:
         lines.append(f"AP is on {data.images} {'generated ' if data.synthetic else ''}{data.split} images")
+        if data.trained_on:
+            lines[-1] += f", and {overlap_caveat(data.trained_on, data.images)}"
     else:
         lines.append("Compared on generated scenes and not scored: data.root=DIR gives real images")
     if own is not None and other is not None and own - other > MAX_AP_CHANGE:

@@ -26,14 +26,18 @@ def check_format_version(version: object, source: Path | str) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` in one step, and only if the block succeeds."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` in one step, and only if the block succeeds.
+
+    With `durable` it is on the disk first, which takes too long for thousands of pictures.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".partial-{path.name}")
     try:
         yield scratch
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())
+        if durable:
+            with scratch.open("r+b") as file:
+                os.fsync(file.fileno())
         scratch.replace(path)
     except OSError as error:
         raise SsdError(f"cannot write {path}: {error.strerror or error}") from error
@@ -41,14 +45,20 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes | memoryview) -> None:
-    with replacing(path) as scratch:
+def write_bytes(path: Path, content: bytes | memoryview, durable: bool = True) -> None:
+    with replacing(path, durable) as scratch:
         scratch.write_bytes(content)
 
 
 def plain(value: Any) -> Any:
     """`value` as dicts, lists, numbers and text: structs, dataclasses, paths and NumPy values included."""
-    return msgspec.to_builtins(value, enc_hook=lambda v: str(v) if isinstance(v, Path) else v.tolist())
+    return msgspec.to_builtins(value, enc_hook=_plain_leaf)
+
+
+def _plain_leaf(value: Any) -> Any:
+    if isinstance(value, Path):
+        return str(value)
+    return value.as_plain() if hasattr(value, "as_plain") else value.tolist()
 
 
 def write_result(path: Path, result: Any) -> None:
@@ -76,10 +86,15 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def is_unused(folder: Path) -> bool:
+    """Whether a folder holds nothing but hidden files, and the log that Hydra may have opened for this job."""
+    return folder.is_dir() and all(each.name.startswith(".") or each.suffix == ".log" for each in folder.iterdir())
+
+
 def new_output_dir(requested: Path | None, command: str) -> Path:
     """The folder for a command's results: `requested` if it is empty, or a new one under `outputs/`."""
     if requested is not None:
-        if requested.exists() and (not requested.is_dir() or any(requested.iterdir())):
+        if requested.exists() and not is_unused(requested):
             raise SsdError(f"output_dir {requested} is not an empty folder, and nothing is overwritten")
         requested.mkdir(parents=True, exist_ok=True)
         return requested

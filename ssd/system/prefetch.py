@@ -1,5 +1,6 @@
 """Work done on other threads ahead of its use, in bounded memory."""
 
+import itertools
 import threading
 import time
 from collections import deque
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,3 +38,10 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: 
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def read_ahead(items: Iterator[Item], ahead: int) -> Iterator[Item]:
+    """`items`, of which one other thread makes up to `ahead` before they are asked for."""
+    end: Any = object()
+    made = map_ahead(lambda _: next(items, end), itertools.count(), ahead, threads=1)
+    return itertools.takewhile(lambda item: item is not end, made)

@@ -14,6 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._triton import has_triton
 
+from ssd.config.model import LossSettings
 from ssd.config.train import Recipe
 from ssd.data.loader import Batch
 from ssd.errors import SsdError
@@ -58,7 +59,7 @@ class Learner:
         self.live = self._prepare(live.to(self.device, memory_format=torch.channels_last), norm)
         self.detector = detector.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
         self.preprocess = Preprocess(detector.spec).to(self.device)
-        self.criterion = DetectionLoss(detector, recipe.loss)
+        self.criterion = _criterion(detector, recipe.loss).to(self.device)
         self.optimizer = build_optimizer(self.live, recipe.optimizer, batch_size)
         self.scaler = torch.amp.GradScaler(self.device.type, init_scale=64, enabled=self.precision == "fp16")
         self.network: nn.Module = self.live
@@ -68,6 +69,7 @@ class Learner:
             self._compile()
         # DDP exchanges gradients from Python hooks, which a replayed graph would skip.
         replays = self.device.type == "cuda" and recipe.train.cuda_graphs and world_size() == 1
+        replays = replays and not recipe.loss.criterion  # the user's may read values back, which a graph cannot
         self.graphs = GraphedPasses() if replays else None
         self._parameters = [parameter for parameter in self.live.parameters() if parameter.requires_grad]
         trained, kept = self.live.state_dict(), detector.state_dict()
@@ -111,14 +113,14 @@ class Learner:
         statistics = torch.cat(self._statistics).where(finite, statistics_before)
         torch._foreach_copy_(self._statistics, statistics.split([len(each) for each in self._statistics]))
         if self.recipe.train.ema:
-            self._follow(1 / (1 + _ema_span(number)))
+            self._update_ema(1 / (1 + _ema_span(number)))
         return (totals[0] / weight).where(finite, torch.nan)
 
     @torch.no_grad()
     def publish(self) -> None:
         """Bring `detector` up to date, with BatchNorm statistics averaged over the ranks."""
         if not self.recipe.train.ema:
-            self._follow(1.0)
+            self._update_ema(1.0)
         if world_size() > 1:
             for name, buffer in (*self.live.named_buffers(), *self.detector.named_buffers()):
                 if name.endswith(_STATISTICS):
@@ -160,6 +162,10 @@ class Learner:
         with autocast(self.device, self.precision):
             logits, deltas, *imitation = self.network(inputs)
         loss: Loss = self.criterion(logits, deltas, Targets(boxes, labels))
+        if not isinstance(loss, Loss):
+            raise SsdError(
+                f"a loss must return ssd.models.loss.Loss(classes, boxes, weight), not {type(loss).__name__}"
+            )
         total = loss.classes + loss.boxes
         if self.teacher:
             error = imitation_error(imitation[0], self.teacher(inputs.to(DTYPES[self.precision])))
@@ -170,11 +176,12 @@ class Learner:
     def _compile(self) -> None:
         """Matching is left out: its shapes follow the number of objects."""
         self.network.compile()
-        self.criterion.once_matched = torch.compile(self.criterion.once_matched)  # type: ignore[method-assign]
+        if isinstance(self.criterion, DetectionLoss):
+            self.criterion.once_matched = torch.compile(self.criterion.once_matched)  # type: ignore[method-assign]
         if self.teacher:
             self.teacher.compile()
 
-    def _follow(self, rate: float) -> None:
+    def _update_ema(self, rate: float) -> None:
         torch._foreach_lerp_(self._kept_tensors, self._live_tensors, rate)
 
     def _prepare(self, live: nn.Module, norm: str) -> nn.Module:
@@ -200,6 +207,13 @@ class Learner:
                 elif not isinstance(layer, nn.SyncBatchNorm):
                     layer.register_forward_pre_hook(_use_running_statistics_on_one_value)
         return live
+
+
+def _criterion(detector: Detector, settings: LossSettings) -> nn.Module:
+    build = settings.criterion.factory() if settings.criterion else DetectionLoss
+    if isinstance(build, nn.Module):
+        raise SsdError("give the loss as a class, not an instance: it is built with (detector, settings)")
+    return build(detector, settings)
 
 
 def repays_compiling(device: torch.device, images: int) -> bool:

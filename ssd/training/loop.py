@@ -24,7 +24,7 @@ from ssd.errors import SsdError
 from ssd.models.detector import Detector
 from ssd.system import distributed
 from ssd.system.machine import usable_cores
-from ssd.training.events import Sink
+from ssd.training.callbacks import Callback
 from ssd.training.faults import explained, stop_requests
 from ssd.training.learner import Learner
 from ssd.training.schedule import Schedule
@@ -46,11 +46,11 @@ class Trainer:
         validate: Callable[[Learner], Validation],
         recipe: Recipe,
         folder: Path,
-        sinks: Sequence[Sink] = (),
+        callbacks: Sequence[Callback] = (),
     ) -> None:
         """`split` must have clean boxes. Checkpoints go in `folder`."""
         self.split, self.validate, self.recipe = split, validate, recipe
-        self.folder, self.sinks = folder, sinks
+        self.folder, self.callbacks = folder, callbacks
         self.schedule = Schedule.for_images(
             len(split), recipe.train, recipe.schedule, len(split.classes), distributed.world_size(), split.synthetic
         )
@@ -79,14 +79,14 @@ class Trainer:
         """Train to the end. `clock_start` is the `time.monotonic()` at which the data was first touched."""
         self._clock_start = clock_start - self.state.seconds
         self._saved_at = self.state.seconds
-        self._tell("started", self.state.step, self.state.history)
+        self._notify("started", self.state.step, self.state.history)
         with explained(len(self._order().share()[0])), closing(self.steps()) as steps, stop_requests() as stop:
             if self.state.awaits_evaluation:
                 self._evaluate()
             while not self.state.finished:
                 next(steps)
                 self._after_step(stop.is_set())
-        self._tell("finished", self._reached_target())
+        self._notify("finished", self._reached_target())
 
     def steps(self) -> Generator[None, None, None]:
         """Take the next step each time it is advanced, with no evaluation and no checkpoint."""
@@ -98,7 +98,7 @@ class Trainer:
     def _step(self, batches: Iterator[Batch]) -> None:
         state, began = self.state, time.monotonic()
         if state.step % self.schedule.steps_per_epoch == 0:
-            self._tell("epoch_started", self._epoch() + 1)
+            self._notify("epoch_started", self._epoch() + 1)
         parts = [self._checked(next(batches))]
         while not parts[-1].ends_step:
             parts.append(self._checked(next(batches)))
@@ -121,7 +121,7 @@ class Trainer:
         wait = _MIN_SECONDS_BETWEEN_SAVES if ends_epoch else math.inf
         overdue = state.seconds - self._saved_at >= min(wait, 60 * self.recipe.train.checkpoint_minutes)
         if ends_epoch:
-            self._tell("epoch_finished", self._epoch())
+            self._notify("epoch_finished", self._epoch())
         if state.awaits_evaluation or overdue or stopping:
             self._settle(last)
         if overdue or stopping:  # before evaluating, which can outlast the notice that a pre-empted job gets
@@ -143,7 +143,7 @@ class Trainer:
     def _evaluate(self) -> None:
         state, patience = self.state, self.recipe.train.patience
         last = self.schedule.share_done(state.step, state.seconds) >= 1
-        self._tell("evaluation_started", self._epoch())
+        self._notify("evaluation_started", self._epoch())
         ap, ap50, threshold = self.validate(self.learner)
         self.learner.detector.spec = replace(self.learner.detector.spec, score_threshold=threshold)
         (state.seconds,) = distributed.largest(time.monotonic() - self._clock_start)
@@ -151,7 +151,7 @@ class Trainer:
         stale = state.evaluations_since_best()
         if not stale:
             distributed.on_first_rank(lambda: save_detector(self.folder / "best.pt", self.learner.detector))
-        self._tell("evaluated", state.history)
+        self._notify("evaluated", state.history)
         state.finished = last or self._reached_target()
         if not state.finished and patience is not None and stale >= patience:
             log.info("stopping early: no better AP in %d evaluations", stale)
@@ -175,14 +175,15 @@ class Trainer:
             self._saved_at = self.state.seconds
 
     def read_losses(self) -> None:
-        """Bring `state` and the sinks up to date, which waits for the device."""
+        """Bring `state` and the callbacks up to date, which waits for the device."""
         unread, self._unread_losses = self._unread_losses, []
         for step, (loss, images, lr_factor) in enumerate(unread, self.state.step - len(unread) + 1):
             self._last_images = images
-            self.state.add_loss(value := loss.item())
+            value = loss.item()
+            self.state.add_loss(value)
             if self.state.overflows >= _MAX_OVERFLOWS[self.learner.precision]:
                 raise self._diverged(step)
-            self._tell("stepped", step, self.schedule.share_done(step, self.state.seconds), value, lr_factor)
+            self._notify("stepped", step, self.schedule.share_done(step, self.state.seconds), value, lr_factor)
 
     def _diverged(self, step: int | None = None) -> SsdError:
         names = ", ".join(self.split.path(index).name for index in self._last_images[:16])
@@ -236,6 +237,7 @@ class Trainer:
         target = self.recipe.train.target_ap
         return target is not None and any(line["AP"] >= target for line in self.state.history)
 
-    def _tell(self, event: str, *details: object) -> None:
-        for sink in self.sinks:
-            getattr(sink, event)(*details)
+    def _notify(self, event: str, *details: object) -> None:
+        for callback in self.callbacks:
+            if handler := getattr(callback, event, None):
+                handler(*details)

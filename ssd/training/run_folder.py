@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,28 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from ssd.config.compose import flatten, read_settings
+from ssd.config.files import flatten, read_settings
 from ssd.config.train import SPEED_SETTINGS
 from ssd.errors import SsdError
-from ssd.system.files import new_output_dir, read_result, write_bytes, write_result
+from ssd.system.files import is_unused, new_output_dir, read_result, write_bytes, write_result
 
 # These decide where, how fast and how far a run goes, not what it learns. Data is compared by its content.
 _MAY_CHANGE_ON_RESUME = (
-    *("stages", "device", "precision", "data.root", "model.backbone_file", "evaluation", "export", "benchmark"),
+    *("stages", "device", "precision", "data.root", "model.backbone_file", "model.given"),
+    *("evaluation", "export", "benchmark"),
     *SPEED_SETTINGS,
 )
 _LOCK = ".lock"
+_SETTINGS_OF = {"evaluate": "evaluation", "export": "export", "benchmark": "benchmark"}
+_FILES_OF = {"evaluate": ("metrics.json", "detections.json"), "report": ("report.html",)}
+# The stages that show or use each stage's results.
+_DEPENDENTS = {
+    "train": ("evaluate", "export", "benchmark", "report"),
+    "evaluate": ("report",),
+    "export": ("benchmark", "report"),
+    "benchmark": ("report",),
+    "report": (),
+}
 
 
 class RunFolder:
@@ -30,17 +41,23 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.best = self.checkpoints / "best.pt"
         self.history = path / "history.jsonl"
+        self.split_file = path / "split.json"
         self._config, self._record = path / "config.yaml", path / "run.json"
 
     @classmethod
     def choose(cls, requested: Path | None, settings: Mapping[str, Any]) -> "RunFolder":
-        """A launcher that restarts a job repeats its command, so there an unfinished twin is carried on."""
+        """The folder that was asked for, or else a new one.
+
+        torchrun and Slurm restart a job by repeating its command. Under them, the newest unfinished run with these
+        settings is resumed.
+        """
         if requested:
             return cls(requested)
         if "TORCHELASTIC_RUN_ID" in os.environ or int(os.environ.get("SLURM_RESTART_COUNT", 0)):
             for config in sorted(Path("outputs").glob("train-*/config.yaml"), reverse=True):
                 run = cls(config.parent)
-                if not run.differences(settings) and run.remaining(settings["stages"]) and not run._in_use():
+                unfinished = set(settings["stages"]) - set(run.finished())
+                if unfinished and not run.differences(settings) and not run._in_use():
                     return run
         return cls(new_output_dir(None, "train"))
 
@@ -48,7 +65,7 @@ class RunFolder:
     def claim(self, settings: Mapping[str, Any], resuming: bool) -> Iterator[None]:
         """Own the folder for the block. A used one accepts only `resume` or the very same settings."""
         self.path.mkdir(parents=True, exist_ok=True)
-        if not self._record.exists() and any(not each.name.startswith(".") for each in self.path.iterdir()):
+        if not self._record.exists() and not is_unused(self.path):
             raise SsdError(f"output_dir {self.path} is not an empty folder, and nothing is overwritten")
         lock = FileLock(self.path / _LOCK)
         try:
@@ -61,7 +78,8 @@ class RunFolder:
                     "cannot resume with other settings" if resuming else "holds another run, and nothing is overwritten"
                 )
                 raise SsdError(f"{self.path} {refusal}: {'; '.join(changes[:5])}")
-            if is_new := not self._config.exists():
+            is_new = not self._config.exists()
+            if is_new:
                 write_result(self._record, {})
                 self._write_config(settings)
             try:
@@ -70,6 +88,7 @@ class RunFolder:
                 # A run that was refused before it began leaves the folder to the corrected command.
                 if is_new and not (self.history.exists() or self.finished()):
                     self._config.unlink()
+                    self.split_file.unlink(missing_ok=True)
                 raise
         finally:
             lock.release()
@@ -80,35 +99,54 @@ class RunFolder:
     def latest_checkpoint(self) -> Path | None:
         return next((path for name in ("last.pt", "previous.pt") if (path := self.checkpoints / name).exists()), None)
 
-    def bind(self, data: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
-        """Refuse other data than the run began with. Otherwise keep, for the next resume, what this one changed."""
-        if changes := _differences(self._read_record().get("data", data), data):
+    def has_other_data(self, data: Mapping[str, Any]) -> list[str]:
+        """How `data` differs from what the run began with."""
+        return _differences(self._read_record().get("data", data), data)
+
+    def plan(self, data: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
+        """The stages to do now: those asked for and unfinished, and finished ones that they or the settings outdate.
+
+        Their old results go first, and then the settings are stored, so the files agree wherever the run is killed.
+        """
+        if changes := self.has_other_data(data):
             raise SsdError(f"{self.path} was begun on other data: {'; '.join(changes)}")
         self._update_record(data=data)
-        stages = dict.fromkeys([*read_settings(self._config)["stages"], *settings["stages"]])
-        if self.differences(settings := {**settings, "stages": list(stages)}):
-            self._write_config(settings)
+        stored = read_settings(self._config)
+        finished = self.finished()
+        changed = [stage for stage, key in _SETTINGS_OF.items() if _differences(stored[key], settings[key])]
+        unfinished = [stage for stage in settings["stages"] if stage not in finished]
+        stages = self.reopen([*unfinished, *(stage for stage in changed if stage in finished)])
+        merged = {**settings, "stages": list(dict.fromkeys([*stored["stages"], *settings["stages"]]))}
+        if self.differences(merged):
+            self._write_config(merged)
+        return stages
 
     def finished(self) -> list[str]:
         return self._read_record().get("finished_stages", [])
 
-    def remaining(self, stages: tuple[str, ...]) -> list[str]:
-        """What follows training is redone after it, and the report after any stage, since they show its results."""
-        todo = [stage for stage in stages if stage not in self.finished()]
-        return [stage for stage in stages if stage in todo or "train" in todo or (todo and stage == "report")]
+    def reopen(self, stages: Sequence[str]) -> list[str]:
+        """Mark these stages, and the finished ones that depend on them, as not done, and remove their results."""
+        finished = self.finished()
+        outdated = {dependent for stage in stages for dependent in _DEPENDENTS[stage]}
+        reopened = [stage for stage in _DEPENDENTS if stage in stages or (stage in outdated and stage in finished)]
+        if reopened:
+            self._update_record(finished_stages=[stage for stage in finished if stage not in reopened])
+        for stage in {*reopened, *outdated}:
+            for file in (self.path / name for name in _FILES_OF.get(stage, ())):
+                if file.is_file():
+                    file.unlink()
+            if stage in self._read_record().get("folders", []):  # a folder that someone else made is theirs
+                shutil.rmtree(self.path / stage, ignore_errors=True)
+        return reopened
 
     def empty_folder_for(self, stage: str) -> Path:
-        """What an earlier attempt at the stage left is removed. Anyone else's files are not."""
         folder, made = self.path / stage, self._read_record().get("folders", [])
-        if stage in made:
-            shutil.rmtree(folder, ignore_errors=True)
         new_output_dir(folder, stage)
         self._update_record(folders=sorted({*made, stage}))
         return folder
 
     def finish(self, stage: str) -> None:
-        still_true = [] if stage == "train" else self.finished()
-        self._update_record(finished_stages=list(dict.fromkeys([*still_true, stage])))
+        self._update_record(finished_stages=list(dict.fromkeys([*self.finished(), stage])))
 
     def _write_config(self, settings: Mapping[str, Any]) -> None:
         text = yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True, default_flow_style=None)
@@ -118,7 +156,8 @@ class RunFolder:
         return read_result(self._record) if self._record.exists() else {}
 
     def _update_record(self, **changes: Any) -> None:
-        if (record := {**self._read_record(), **changes}) != self._read_record():
+        record = {**self._read_record(), **changes}
+        if record != self._read_record():
             write_result(self._record, record)
 
     def _in_use(self) -> bool:

@@ -13,13 +13,13 @@ import psutil
 import torch
 
 from ssd.system.machine import usable_core_ids
-from ssd.training.events import Evaluation, Sink
+from ssd.training.callbacks import Callback, Evaluation
 
 _WINDOW_SECONDS = 0.5  # the system counts time in hundredths of a second
 _BACKGROUND_LOAD = 0.3  # of a core, which is not worth giving a thread up for
 
 
-class SpareCores(Sink):
+class SpareCores(Callback):
     """Sets torch's thread count as the run goes, unless OMP_NUM_THREADS has fixed it. `close` puts it back."""
 
     def __init__(self) -> None:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from ssd.training.events import Evaluation
+from ssd.training.callbacks import Evaluation
 
 
 @dataclass

@@ -11,6 +11,7 @@ import numpy as np
 from ssd.config.benchmark import BenchmarkSettings
 from ssd.config.compose import compose
 from ssd.core.spec import ModelSpec, NmsSettings
+from ssd.core.steps import Resize, ToFloat
 from ssd.data.dataset import open_dataset
 from ssd.data.synthetic import CLASSES, write_scenes
 from ssd.runtimes.base import Runtime
@@ -21,7 +22,7 @@ SPEC = ModelSpec(
     architecture="fake",
     options={},
     input_size=(32, 48),
-    preprocess=({"op": "resize", "interpolation": "bilinear", "antialias": False}, {"op": "to_float"}),
+    preprocess=(Resize("bilinear", antialias=False), ToFloat()),
     classes=tuple(CLASSES),
     nms=NmsSettings(0.05, 100, "image", 0.5, 10, True),
     trained=True,

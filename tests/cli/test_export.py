@@ -14,7 +14,8 @@ import torch
 from ssd import api
 from ssd.checkpoint import load_detector, save_detector
 from ssd.cli.main import run_command
-from ssd.config.compose import compose, group_options
+from ssd.config.commands import group_options
+from ssd.config.compose import compose
 from ssd.data.images import read_image
 from ssd.export.convert import backend
 from ssd.models import untrained_detector
@@ -22,6 +23,7 @@ from ssd.models.inference import InferenceModel
 from ssd.runtimes import open_runtime
 from ssd.runtimes.openvino_core import core
 from ssd.stages.export import run
+from ssd.system.files import plain
 from tests.runs import ROOT
 
 FLOAT_FILES = ["model.xml", "model.onnx", "model.pt2"]
@@ -162,7 +164,7 @@ def test_every_model_exports_to_every_target(name, tmp_path):
 
 def test_the_cost_of_other_preprocessing_is_shown(tiny_checkpoint, scenes, tmp_path, caplog):
     washed_out = {"op": "normalize", "mean": [0, 0, 0], "std": [50, 50, 50]}
-    steps = [*load_detector(tiny_checkpoint).spec.preprocess[:-1], washed_out]
+    steps = [*plain(load_detector(tiny_checkpoint).spec.preprocess[:-1]), washed_out]
     with caplog.at_level("INFO", "ssd"):
         result = api.export(
             tiny_checkpoint, scenes, export={"preprocess": steps, "targets": ["torch"]}, output_dir=tmp_path

@@ -4,7 +4,8 @@ import sys
 import pytest
 import torch
 
-from ssd.cli.main import COMMANDS, main
+from ssd.cli.main import main
+from ssd.config.commands import COMMANDS
 from ssd.models.inference import InferenceModel
 from ssd.system.files import new_output_dir
 from tests.runs import ROOT

@@ -10,7 +10,6 @@ from ssd.cli import predict
 from ssd.config.compose import compose
 from ssd.errors import SsdError
 from ssd.export.convert import write_model
-from ssd.prediction import files
 from ssd.prediction.predictor import load
 from tests.runs import finish, start
 
@@ -37,21 +36,6 @@ def test_a_folder_gives_the_python_apis_detections(tmp_path, scenes, tiny_checkp
         boxes = np.reshape([found["box"] for found in image["detections"]], (-1, 4))
         assert boxes == pytest.approx(expected.boxes, abs=0.02)
         assert [found["name"] for found in image["detections"]] == [predictor.classes[i] for i in expected.labels]
-
-
-def test_ctrl_c_leaves_valid_json_with_the_work_so_far(tmp_path, scenes, tiny_checkpoint, monkeypatch):
-    describe = files.FilePredictor._describe
-
-    def interrupted(self, source, *rest):
-        if source.name.stem == "val_00004":
-            raise KeyboardInterrupt
-        return describe(self, source, *rest)
-
-    monkeypatch.setattr(files.FilePredictor, "_describe", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        run(f"weights={tiny_checkpoint}", f"source={scenes}/val/*.jpg", f"output_dir={tmp_path}", "draw=false")
-    document = json.loads((tmp_path / "predictions.json").read_bytes())
-    assert (len(document["images"]), document["complete"]) == (3, False)
 
 
 def test_nothing_readable_is_an_error_that_leaves_the_folder_free(tmp_path, tiny_checkpoint):

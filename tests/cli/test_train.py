@@ -61,7 +61,7 @@ def test_one_command_leaves_every_result_and_ends_with_the_table(run):
     rows = json.loads((folder / "benchmark" / "benchmark.json").read_text())["rows"]
     assert [row["runtime"] for row in rows][:2] == ["torch", "openvino"]
     assert all(row["p50_ms"] <= row["p99_ms"] and row["images_per_s"] > 0 for row in rows)
-    assert "images/s" in result.stdout.split("\n\n")[-2]
+    assert "images/s" in result.stdout.partition("\n\nRun: ")[0].split("\n\n")[-1]
 
 
 def test_it_attempts_no_connection_and_no_library_chatters(run):

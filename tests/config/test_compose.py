@@ -2,22 +2,24 @@ from pathlib import Path
 
 import pytest
 
-from ssd.config.compose import compose, group_options, read_settings, sweep
+from ssd.config.commands import group_options
+from ssd.config.compose import compose
+from ssd.config.files import read_settings
 from ssd.errors import SsdError
 from ssd.system.files import plain
 
 
 @pytest.mark.parametrize(
-    "path", ["/data/été", "/data/set (1)", "/a,b", "epoch=3.pt", "/x/${y}", "[1]", "2024", "C:\\data"]
+    "path", ["/data/été", "/data/set (1)", "/a,b", "epoch=3.pt", "a[1]", "it's", "2024", "C:\\data"]
 )
 def test_paths_are_taken_as_typed(path):
     config = compose("train", [f"data.root={path}", f"weights={path}"])
-    assert config.data.root == config.weights == Path(path)
+    assert (*config.data.root, config.weights) == (Path(path), Path(path))
 
 
 def test_hydras_quotes_and_the_home_folder_work_in_paths():
-    assert compose("train", ["data.root='/a b'"]).data.root == Path("/a b")
-    assert compose("train", ["data.root=~/set"]).data.root == Path.home() / "set"
+    assert compose("train", ["data.root='/a b'"]).data.root == (Path("/a b"),)
+    assert compose("train", ["data.root=~/set"]).data.root == (Path.home() / "set",)
 
 
 @pytest.mark.parametrize(
@@ -47,19 +49,22 @@ def test_every_experiment_composes_under_its_own_name(experiment):
     assert compose("train", [f"+experiment={experiment}"]).name == experiment
 
 
-def test_values_are_never_resolved_and_overrides_win():
-    config = compose("train", ["seed=2"], {"name": "${oc.env:HOME}", "seed": 1, "train": {"epochs": 3}})
-    assert (config.name, config.seed, config.train.epochs) == ("${oc.env:HOME}", 2, 3)
-    with pytest.raises(SsdError, match=r"unknown setting model\._target_"):
-        compose("train", values={"model": {"_target_": "os.system"}})
+@pytest.mark.parametrize("name", ["${y}", "[a,b]"])
+def test_a_path_that_exists_is_never_interpreted(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).mkdir()
+    assert compose("train", [f"data.root={name}"]).data.root == (Path(name),)
+    assert compose("train", values={"data.root": name}).data.root == (Path(name),)
 
 
-def test_a_sweep_is_every_combination_and_leaves_lists_and_real_paths_whole(tmp_path):
-    (folder := tmp_path / "a,b").mkdir()
-    fixed = ["stages=[train,export]", f"data.root={folder}"]
-    assert sweep("train", [*fixed, "seed=range(2)", "weights=x.pt,y.pt"]) == [
-        [*fixed, f"seed={seed}", f"weights={name}"] for seed in (0, 1) for name in ("x.pt", "y.pt")
-    ]
+def test_a_list_of_roots_takes_real_names():
+    config = compose("train", ["data.root=[/data/été,/set (1), '/a,b']"])
+    assert config.data.root == (Path("/data/été"), Path("/set (1)"), Path("/a,b"))
+
+
+def test_overrides_win_over_values():
+    config = compose("train", ["seed=2"], {"seed": 1, "train": {"epochs": 3}})
+    assert (config.seed, config.train.epochs) == (2, 3)
 
 
 @pytest.mark.parametrize("experiment", group_options("experiment"))

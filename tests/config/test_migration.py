@@ -4,13 +4,12 @@ import shutil
 
 import pytest
 
-from ssd.cli.main import configs_for
 from ssd.config.compose import compose
 from ssd.models import untrained_detector
-from ssd.stages.train import _settings
+from ssd.stages.train import stored_settings
 from ssd.training.run_folder import RunFolder
 from ssd.training.schedule import Schedule
-from tests.runs import TINY_CHECKPOINT
+from tests.runs import TINY_CHECKPOINT, configs_for
 
 EVERYDAY, REFERENCE = (TINY_CHECKPOINT.with_name(f"{name}.yaml") for name in ("everyday", "reference"))
 
@@ -33,7 +32,7 @@ def test_a_resumed_run_keeps_its_settings_and_its_length(tmp_path, images, class
     config = compose("train", [f"resume={tmp_path}"])
     schedule = Schedule.for_images(images, config.train, config.schedule, classes)
     assert schedule.total_steps == epochs * schedule.steps_per_epoch
-    assert run.differences(_settings(config)) == []
+    assert run.differences(stored_settings(config)) == []
 
 
 def test_a_run_on_generated_scenes_keeps_its_length(tmp_path):
@@ -43,7 +42,7 @@ def test_a_run_on_generated_scenes_keeps_its_length(tmp_path):
 
 def test_a_reference_run_is_continued_by_its_command(tmp_path):
     config = compose("train", ["+experiment=mlperf_ssd300", "data.root=/data"])
-    assert run_with(REFERENCE, tmp_path).differences(_settings(config)) == []
+    assert run_with(REFERENCE, tmp_path).differences(stored_settings(config)) == []
 
 
 def test_a_users_own_file_only_loses_the_setting_that_is_gone(tmp_path):

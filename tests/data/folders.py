@@ -9,7 +9,7 @@ import numpy as np
 import PIL.Image
 import yaml
 
-from ssd.config.compose import CONFIG_DIR
+from ssd.config.commands import CONFIG_DIR
 from ssd.config.data import DataSettings
 from ssd.data.dataset import open_dataset
 
@@ -25,7 +25,9 @@ VAL = {"d": [("dog", 2, 6, 30, 20), ("cat", 32, 2, 60, 30)]}
 
 def opened(root, **values):
     """`val__images=...` stands for `data.val.images=...`."""
-    settings = yaml.safe_load((CONFIG_DIR / "data/default.yaml").read_text()) | {"root": root}
+    settings = yaml.safe_load((CONFIG_DIR / "data/default.yaml").read_text()) | {
+        "root": root if root is None or isinstance(root, list) else [root]
+    }
     for key, value in values.items():
         split, _, field = key.rpartition("__")
         (settings[split] if split else settings)[field] = value

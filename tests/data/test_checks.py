@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import pytest
 
@@ -49,17 +48,6 @@ def test_bad_boxes_are_counted_named_and_cleaned(build, tmp_path):
     assert labels_of(dataset.split("train").with_clean_boxes()) == {kind: [] for kind in bad} | clipped
 
 
-def test_the_same_image_in_train_and_val_is_reported(tmp_path):
-    coco_2017(tmp_path, TRAIN, VAL | {"a": [], "e": []})
-    shutil.copy(tmp_path / "train2017/b.jpg", tmp_path / "val2017/d.jpg")
-    almost = bytearray((tmp_path / "train2017/c.jpg").read_bytes())
-    almost[15] ^= 2  # its stated resolution
-    (tmp_path / "val2017/e.jpg").write_bytes(almost)
-    [problem] = check(opened(tmp_path), thorough=False).problems
-    assert kinds([problem]) == [("duplicate_image", "d.jpg")]
-    assert problem.detail.endswith("train2017/b.jpg")
-
-
 def test_a_wrong_size_and_a_class_without_examples_are_reported(tmp_path):
     write_images(coco_2017(tmp_path, {"b": TRAIN["b"]}) / "val2017", "d", size=(128, 64))
     problems = check(opened(tmp_path), thorough=False).problems
@@ -94,16 +82,15 @@ def test_a_few_missing_training_images_pass_and_many_do_not(tmp_path):
         check_before_training(opened(root), tmp_path)
 
 
-def test_only_the_thorough_check_decodes_training_images(tmp_path):
+def test_a_truncated_training_image_is_named_at_start_up(tmp_path):
     image = coco_2017(tmp_path) / "train2017/a.jpg"
     image.write_bytes(image.read_bytes()[:900])
-    assert check(opened(tmp_path), thorough=False).problems == []
-    assert kinds(check(opened(tmp_path), thorough=True).problems) == [("unreadable_image", "a.jpg")]
+    assert kinds(check(opened(tmp_path), thorough=False).problems) == [("unreadable_image", "a.jpg")]
 
 
 def test_yolo_rows_in_pixels_are_refused(tmp_path):
     write(ultralytics(tmp_path / "data", {"a": []}) / "labels/train/a.txt", "0 20 10 8 8")
-    with pytest.raises(SsdError, match="the train split has no usable box"):
+    with pytest.raises(SsdError, match=r"the train split has no usable box.*look like pixels"):
         check_before_training(opened(tmp_path / "data"), tmp_path)
 
 

@@ -170,7 +170,7 @@ def test_a_file_name_can_only_open_an_image(tmp_path):
     write_json(tmp_path / "data/val.json", coco_document({str(private): []}, file_name="{}"))
     split = opened(tmp_path / "data").split("val")
     assert kinds(split.problems) == [("missing_image", "private.key")]
-    with pytest.raises(SsdError, match="its name does not end in"):
+    with pytest.raises(SsdError, match="its name does not end like"):
         load_image(split, 0)
 
 

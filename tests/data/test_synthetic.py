@@ -31,7 +31,7 @@ def test_racing_first_uses_get_one_whole_clean_data_set(cache):
         roots = set(pool.map(lambda _: synthetic.cached_scenes(), range(3)))
     dataset = opened(None)
     result = check(dataset, thorough=True)
-    assert roots == {dataset.root}
+    assert roots == set(dataset.roots)
     assert [split.images for split in result.splits.values()] == [12, 4]
     assert (result.classes, result.problems) == (synthetic.CLASSES, [])
     assert result.synthetic and dataset.split("train").synthetic and dataset.split("val").synthetic

@@ -1,5 +1,6 @@
 import pytest
 
+from ssd.data.checks.summary import check
 from ssd.errors import SsdError
 from tests.data.folders import (
     SIZE,
@@ -88,5 +89,6 @@ def test_an_image_without_annotation_is_not_taken_for_background(tmp_path):
     for listing in (pascal_voc(tmp_path) / "ImageSets/Main").iterdir():
         listing.unlink()
     write_images(tmp_path / "JPEGImages", ["not yet labelled"])
-    split = opened(tmp_path).split("all")
-    assert (len(split), kinds(split.problems)) == (4, [("unlabelled_image", "not yet labelled.jpg")])
+    assert len(opened(tmp_path).split("all")) == 4
+    assert ("unlabelled_image", "not yet labelled.jpg") in kinds(check(opened(tmp_path), thorough=True).problems)
+    assert labels_of(opened(tmp_path, unlabelled="background").split("all"))["not yet labelled"] == []

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ssd.data.layouts.tree import ImageFinder
+from ssd.data.layouts.finder import ImageFinder
 from ssd.errors import SsdError
 from tests.data.folders import TRAIN, kinds, labels_of, opened, ultralytics, write, write_yolo
 
@@ -82,7 +82,6 @@ def test_a_declared_folder_that_is_missing_is_named(root, caplog):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("nc: 2", "must give the class `names`"),
         ("names: [[cat], dog]", "must give the class `names`"),
         ("names: {0: cat, 1: }", "must give the class `names`"),
         ("names: [cat, cat]", "two classes called 'cat'"),
@@ -93,7 +92,7 @@ def test_a_declared_folder_that_is_missing_is_named(root, caplog):
 def test_a_bad_description_is_refused(text, message, root):
     write(root / "data.yaml", text)
     with pytest.raises(SsdError, match=f"data.yaml.*{message}"):
-        opened(root)
+        opened(root).split("train")
 
 
 def test_two_different_lists_of_names_need_a_choice(root):

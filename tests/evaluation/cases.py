@@ -5,7 +5,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ssd.config.evaluation import EvaluationSettings
-from ssd.core.structures import Detections, Split
+from ssd.core.detections import Detections
+from ssd.core.structures import Split
 from ssd.evaluation.analysis import analyse
 from ssd.evaluation.coco import score
 from ssd.evaluation.table import DetectionTable

@@ -49,7 +49,7 @@ def test_other_spellings_give_the_same_detection(tmp_path, content):
     ("content", "message"),
     [
         (b"", "not a COCO results list"),
-        ({"annotations": []}, "not a COCO results list"),
+        ({"images": []}, "not a COCO results list"),
         ([RESULT | {"bbox": [1, 2, 3]}], r"\$\[0\].bbox"),
         ([RESULT | {"score": None}], r"\$\[0\].score"),
         ([RESULT, RESULT | {"score": float("nan")}], "detection 1 .* not a finite number"),

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from ssd.core.spec import ModelSpec, NmsSettings
+from ssd.core.steps import parse_steps
 from ssd.models.anchors import tile
 from ssd.models.detector import Detector
 from ssd.models.heads import MultiboxHead
@@ -25,7 +26,7 @@ class TwoLevels(nn.Module):
 def toy_detector(classes=3, nms=NMS, size=(32, 48), preprocess=STRETCH, background=True, place_anchors=None):
     torch.manual_seed(0)
     names = tuple(f"class {label}" for label in range(classes))
-    spec = ModelSpec("toy", {}, size, tuple(preprocess), names, nms)
+    spec = ModelSpec("toy", {}, size, parse_steps(preprocess), names, nms)
     shapes = torch.tensor([[9.0, 14.0], [15.0, 10.0]])
     return Detector(
         spec,

@@ -10,7 +10,8 @@ import torch
 
 from ssd.boxes import encode, iou
 from ssd.config.compose import compose
-from ssd.core.structures import Detections
+from ssd.core.detections import Detections
+from ssd.core.steps import Normalize
 from ssd.data.dataset import open_dataset
 from ssd.errors import SsdError
 from ssd.evaluation.measure import measure
@@ -18,8 +19,8 @@ from ssd.evaluation.metrics import Source
 from ssd.evaluation.table import DetectionTable
 from ssd.models import build_detector, make_spec, untrained_detector
 from ssd.models.backbones import Pretrained, TimmBackbone
-from ssd.models.everyday import fit_input_size
 from ssd.models.postprocess import Postprocess
+from ssd.models.sizing import fit_input_size
 from ssd.training.start import recipe_of
 from tests.evaluation.cases import make_split
 from tests.runs import ROOT, TINY_MODEL
@@ -92,13 +93,13 @@ def test_offline_the_error_says_how_to_go_on(scenes, tmp_path):
 def test_a_backbone_gets_the_normalisation_that_it_was_trained_with(backbone):
     spec = make_spec(compose("train", [f"model.options.backbone={backbone}"]).model, ["a"])
     trained = timm.get_pretrained_cfg(backbone)
-    assert spec.preprocess[-1] == {"op": "normalize", "mean": list(trained.mean), "std": list(trained.std)}
+    assert spec.preprocess[-1] == Normalize(tuple(trained.mean), tuple(trained.std))
 
 
 def test_a_given_normalisation_is_kept():
     steps = "[{op:resize,interpolation:bilinear,antialias:false},{op:to_float},{op:normalize,mean:[0],std:[2]}]"
     spec = make_spec(compose("train", [*TINY_MODEL, f"model.preprocess={steps}"]).model, ["a"])
-    assert spec.preprocess[-1] == {"op": "normalize", "mean": [0], "std": [2]}
+    assert spec.preprocess[-1] == Normalize((0,), (2,))
 
 
 def test_default_boxes_suit_the_levels_of_a_backbone_with_no_fine_map():
@@ -124,7 +125,7 @@ def test_a_backbone_from_scratch_learns_at_the_full_rate(overrides, factor):
 @pytest.mark.parametrize(("image", "antialias"), [((1024, 768), False), ((4000, 3000), True)])
 def test_photos_far_larger_than_the_input_are_antialiased(scenes, image, antialias):
     spec = make_spec(compose("train").model, ["a"], with_boxes(scenes, image, np.divide(image, 20)))
-    assert spec.preprocess[0]["antialias"] == antialias
+    assert spec.preprocess[0].antialias == antialias
 
 
 def test_the_sizes_differ_in_pixels_only_where_there_are_pixels_to_spare(scenes):

@@ -33,10 +33,10 @@ def test_the_everyday_loss_is_torchs_cross_entropy_and_torchvisions_giou():
     logits, deltas = (torch.randn(2, len(detector.anchors), size) for size in (2, 4))
     boxes = torch.tensor([[[10.0, 10, 60, 50], [70, 20, 120, 90]], [[0, 0, 0, 0], [0, 0, 0, 0]]])
     targets = Targets(boxes, torch.tensor([[1, 0], [-1, -1]]))
-    matched, aim = criterion.match(logits, deltas, targets)
+    matched, soft_target = criterion.match(logits, deltas, targets)
     (rows,) = (matched[0] >= 0).nonzero(as_tuple=True)
     objects, wanted = matched[0, rows], torch.zeros_like(logits)
-    wanted[0, rows, targets.labels[0, objects]] = aim[0, rows]
+    wanted[0, rows, targets.labels[0, objects]] = soft_target[0, rows]
     errors = generalized_box_iou_loss(
         decode(deltas, detector.anchors, detector.box_weights)[0, rows], boxes[0, objects]
     )
@@ -44,7 +44,7 @@ def test_the_everyday_loss_is_torchs_cross_entropy_and_torchvisions_giou():
     loss = criterion(logits, deltas, targets)
     assert objects.bincount().tolist() == [10, 10] and not (matched[1] >= 0).any()
     torch.testing.assert_close(loss.classes, binary_cross_entropy_with_logits(logits, wanted, reduction="sum"))
-    torch.testing.assert_close(loss.boxes, criterion.settings.box_weight * (errors * aim[0, rows]).sum())
+    torch.testing.assert_close(loss.boxes, criterion.settings.box_weight * (errors * soft_target[0, rows]).sum())
 
 
 def test_aligned_matching_prefers_good_predictions_and_shares_no_default_box():
@@ -54,10 +54,10 @@ def test_aligned_matching_prefers_good_predictions_and_shares_no_default_box():
     candidates = Candidates(indices, (indices < 25) & (targets.labels >= 0)[..., None])
     predicted = anchors.clone()[None]
     predicted[0, [19, 30]] = targets.boxes[0, 1]  # far from the object, but right about it; only 19 is eligible
-    matched, aim = match_aligned(targets, candidates, anchors, predicted, torch.ones(1, 40, 1))
+    matched, soft_target = match_aligned(targets, candidates, anchors, predicted, torch.ones(1, 40, 1))
     assert matched[0, [5, 7, 9, 11, 19, 30]].tolist() == [0, 0, 1, 1, 1, -1]
-    assert aim[0, [5, 11, 19, 30]].tolist() == pytest.approx([1, 1, 1, 0])
-    assert 0 < aim[0, 7] < aim[0, 6] < 1
+    assert soft_target[0, [5, 11, 19, 30]].tolist() == pytest.approx([1, 1, 1, 0])
+    assert 0 < soft_target[0, 7] < soft_target[0, 6] < 1
 
 
 @pytest.mark.parametrize("shapes", [1, 3])

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.peers import COMMAND
 from benchmarks.peers.frame import Contest, hold
 from ssd.cli.main import run_command
-from ssd.core.structures import Detections
+from ssd.core.detections import Detections
 from ssd.system.files import read_result
 
 

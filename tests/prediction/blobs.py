@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from ssd.core.spec import ModelSpec, NmsSettings
+from ssd.core.steps import Resize, ToFloat
 from ssd.runtimes.base import Runtime
 from ssd.runtimes.signature import IoOptions, make_signature
 from ssd.runtimes.tensors import element_type
@@ -17,9 +18,9 @@ class BlobRuntime(Runtime):
     name, device, precision = "blobs", "cpu", "fp32"
 
     def __init__(self, score_threshold=None, batch_size=3):
-        resize = {"op": "resize", "interpolation": "bilinear", "antialias": False}
+        resize = Resize("bilinear", antialias=False)
         nms = NmsSettings(0.01, 100, "image", 0.5, SLOTS, True)
-        spec = ModelSpec("blobs", {}, (100, 100), (resize, {"op": "to_float"}), ("red", "green"), nms, score_threshold)
+        spec = ModelSpec("blobs", {}, (100, 100), (resize, ToFloat()), ("red", "green"), nms, score_threshold)
         uint8, float32, int64 = (element_type("numpy", name) for name in ("uint8", "float32", "int64"))
         outputs = [(float32, (None, SLOTS, 4)), (float32, (None, SLOTS)), (int64, (None, SLOTS)), (int64, (None,))]
         super().__init__(make_signature(spec, IoOptions(), [(uint8, (None, None, None, 3))], outputs), batch_size)

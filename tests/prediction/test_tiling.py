@@ -36,4 +36,4 @@ def test_tiles_find_each_small_object_once_and_keep_a_large_one_whole():
     assert len(blank) == 0
     assert found.labels.tolist() == [0, 0, 1, 1]
     assert found.boxes == pytest.approx(np.array([box[1:5] for box in (*small, large)]))
-    np.testing.assert_equal(vars(again), vars(found))
+    assert again.records() == found.records()

@@ -7,14 +7,13 @@ import PIL.Image
 import pytest
 import torch
 from hypothesis import given, settings
-from torch import nn
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from ssd.core.spec import ModelSpec
+from ssd.core.steps import parse_steps
 from ssd.errors import SsdError
-from ssd.preprocess import steps as registry
 from ssd.preprocess.graph import Preprocess, to_source
 from ssd.preprocess.host import only_stretches, stretch
 from ssd.preprocess.pipeline import describe
@@ -23,7 +22,7 @@ from tests.preprocess.pipelines import MODES, bound, grey_levels_off, image_size
 
 
 def spec_of(steps, size):
-    return ModelSpec("toy", {}, size, tuple(json.loads(json.dumps(steps))), ("thing",), NMS)
+    return ModelSpec("toy", {}, size, parse_steps(json.loads(json.dumps(steps))), ("thing",), NMS)
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
@@ -75,7 +74,7 @@ def test_the_hosts_resize_equals_the_models(size, interpolation, antialias):
     if only_stretches(spec):
         image = noise(size, count=1)
         expected = Preprocess(spec)(torch.from_numpy(image))[0].permute(1, 2, 0).numpy()
-        assert np.abs(stretch(image[0], spec) - expected).max() <= bound(spec.preprocess)
+        assert np.abs(stretch(image[0], spec) - expected).max() <= bound([{"interpolation": interpolation}])
     else:
         assert (interpolation, antialias) == ("bicubic", False)
 
@@ -123,17 +122,3 @@ def test_what_cannot_be_embedded_is_refused_by_name(transforms, message):
 def test_bad_steps_in_a_spec_are_refused(steps, message):
     with pytest.raises(SsdError, match=message):
         Preprocess(spec_of(steps, (40, 40)))
-
-
-def test_a_new_transform_is_one_function():
-    class Gain(nn.Module):
-        factor = 0.5
-
-    with patch.dict(registry.STEPS), patch.dict(registry.TRANSFORMS):
-
-        @registry.step(Gain)
-        def gain(pixels, factor: float):
-            return pixels * factor
-
-        spec = spec_of(*describe(nn.Sequential(v2.CenterCrop(40), Gain())))
-        assert Preprocess(spec)(torch.full((1, 50, 50, 3), 80, dtype=torch.uint8)).unique().tolist() == [40]

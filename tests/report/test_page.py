@@ -80,12 +80,12 @@ def test_the_verdict_comes_first_and_the_page_fits_any_width(page, tmp_path, dat
     classes = ["a_very_long_name_" * 6, *(f"class {label}" for label in range(1, class_count))]
     path, metrics = write_run(tmp_path, dataset, classes)
     page.goto(path.as_uri())
-    assert page.locator("#verdict .figure").all_inner_texts() == [f"{metrics.coco['AP']:.3f}", "0.600", "7.5 ms"]
+    assert page.locator("#verdict .figure").all_inner_texts() == [f"{metrics.coco['AP']:.3f}", "0.600", "7.5 ms, p50"]
     assert page.locator("#verdict .lede .tag").all_inner_texts() == ["synthetic data"]
     assert "failed model.onnx" in page.locator("#verdict").inner_text()
     assert page.locator("nav a").all_inner_texts() == page.locator("h2").all_inner_texts()
     assert sorted(page.locator(".classes th[scope=row]").all_text_contents()) == sorted(classes)
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [160] * 3
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [400] * 3  # enlarged
     page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
     for width in (1280, 360):
         page.set_viewport_size({"width": width, "height": 800})

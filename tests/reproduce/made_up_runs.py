@@ -1,4 +1,4 @@
-"""Logs of runs that never happened, written by the real sink, for MLPerf's checkers to read."""
+"""Logs of runs that never happened, written by the real callback, for MLPerf's checkers to read."""
 
 import time
 
@@ -18,22 +18,22 @@ def closed_log(path, name, *overrides):
     )
 
 
-def play(sink, epochs, last_ap, history=()):
+def play(callback, epochs, last_ap, history=()):
     """These epochs, with the recipe's evaluations. Returns the history."""
     history = list(history)
     for epoch in epochs:
-        sink.epoch_started(epoch)
-        sink.epoch_finished(epoch)
-        if epoch % sink.submission.schedule.eval_every == 0:
-            sink.evaluation_started(epoch)
+        callback.epoch_started(epoch)
+        callback.epoch_finished(epoch)
+        if epoch % callback.submission.schedule.eval_every == 0:
+            callback.evaluation_started(epoch)
             history.append({"epoch": epoch, "AP": last_ap if epoch == epochs[-1] else 0.1})
-            sink.evaluated(history)
+            callback.evaluated(history)
     return history
 
 
 def write_run(path, name, epochs, last_ap):
-    sink = closed_log(path, name)
-    sink.started(0, [])
-    play(sink, range(1, epochs + 1), last_ap)
-    sink.finished(last_ap >= sink.submission.recipe.train.target_ap)
+    callback = closed_log(path, name)
+    callback.started(0, [])
+    play(callback, range(1, epochs + 1), last_ap)
+    callback.finished(last_ap >= callback.submission.recipe.train.target_ap)
     return path

@@ -16,6 +16,7 @@ from ssd.reproduce.datasets import COCO, OPEN_IMAGES, coco_classes, open_images_
 from ssd.reproduce.recipes import departures
 from ssd.reproduce.results import REFERENCES, RETINANET, SSD
 from ssd.reproduce.verdict import Run, converges_like_reference, judge_runs, judge_weights, olympic_mean, summary
+from ssd.stages.train import published_recipe
 from ssd.system.files import plain
 from tests.models.references.cases import experiment
 from tests.reproduce.made_up_runs import write_run
@@ -63,7 +64,8 @@ FIFTY_TRIALS = "augment=[{name:RandomIoUCrop,rule:all,trials:50},{name:RandomHor
     ],
 )
 def test_departures_from_the_recipe(name, overrides, differs_in):
-    found = departures(plain(experiment(name, *overrides)), [])
+    config = experiment(name, *overrides)
+    found = departures(plain(config), published_recipe(config), [])
     assert [set(each.removeprefix("the recipe differs in ").split(", ")) for each in found] == (
         [set(differs_in.split(", "))] if differs_in else []
     )

@@ -18,6 +18,7 @@ from ssd.cli.main import main
 from ssd.config.compose import compose
 from ssd.config.runtime import RuntimeSettings
 from ssd.data.dataset import open_dataset
+from ssd.data.for_model import Scored
 from ssd.data.images import read_image
 from ssd.errors import SsdError
 from ssd.export.convert import write_model
@@ -159,9 +160,9 @@ def test_an_export_is_benchmarked_without_torch_and_scores_as_in_evaluate(files,
 
 
 def test_the_stage_gives_a_row_for_each_file(files, scenes, tmp_path):
-    dataset = open_dataset(compose("train", [f"data.root={scenes}"]).data)
+    scored = Scored(open_dataset(compose("train", [f"data.root={scenes}"]).data).split("val"))
     wanted = settings(scenarios=("single_stream", "offline"), modes=("performance", "accuracy"), threads=1)
-    rows = benchmark_stage([files["pt"], files["onnx"]], dataset, wanted, tmp_path)
+    rows = benchmark_stage([files["pt"], files["onnx"]], scored, wanted, tmp_path)
     assert [row.runtime for row in rows] == ["torch", "onnxruntime"]
     assert all(result.valid for row in rows for result in row.scenarios.values())
     assert pytest.approx(rows[1].AP, abs=1e-3) == rows[0].AP
@@ -169,11 +170,11 @@ def test_the_stage_gives_a_row_for_each_file(files, scenes, tmp_path):
 
 
 def test_the_stage_runs_only_checkpoints_on_the_gpu_that_trained(files, scenes, tmp_path):
-    dataset = open_dataset(compose("train", [f"data.root={scenes}"]).data)
+    scored = Scored(open_dataset(compose("train", [f"data.root={scenes}"]).data).split("val"))
     wanted = settings(scenarios=("single_stream",), modes=("performance",), threads=1)
-    assert benchmark_stage([files["xml"]], dataset, wanted, tmp_path, "cuda:99")[0].device == "CPU"
+    assert benchmark_stage([files["xml"]], scored, wanted, tmp_path, "cuda:99")[0].device == "CPU"
     with pytest.raises(SsdError, match="torch has no device 'cuda:99'"):
-        benchmark_stage([files["pt"]], dataset, wanted, tmp_path, "cuda:99")
+        benchmark_stage([files["pt"]], scored, wanted, tmp_path, "cuda:99")
 
 
 def test_an_invalid_run_is_recorded_and_exits_non_zero(files, scenes, tmp_path, capsys):

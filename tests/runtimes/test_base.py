@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from ssd.core.steps import CenterCrop
 from ssd.errors import SsdError
 from ssd.runtimes.scoring import detect_split
 from ssd.runtimes.signature import IoOptions
@@ -44,7 +45,7 @@ def test_a_bgr_file_gets_blue_first():
 
 
 def test_a_pipeline_that_crops_gets_the_source_image():
-    runtime = FakeRuntime(batch_size=4, spec=replace(SPEC, preprocess=({"op": "center_crop", "size": [32, 48]},)))
+    runtime = FakeRuntime(batch_size=4, spec=replace(SPEC, preprocess=(CenterCrop((32, 48)),)))
     assert_each_image_has_its_own_result(runtime.detect(IMAGES))
     assert sorted(runtime.shapes) == [(1, 32, 48, 3), (1, 40, 60, 3), (1, 200, 10, 3), (2, 33, 91, 3)]
 

@@ -10,7 +10,8 @@ import timm
 import torch
 
 from ssd.checkpoint import load_detector, read_checkpoint
-from ssd.config.compose import compose, group_options
+from ssd.config.commands import group_options
+from ssd.config.compose import compose
 from ssd.data.dataset import open_dataset
 from ssd.data.images import load_image
 from ssd.errors import SsdError
@@ -19,7 +20,7 @@ from ssd.models.loss import DetectionLoss
 from ssd.models.matching import Targets
 from ssd.preprocess.graph import Preprocess
 from ssd.preprocess.host import stretch
-from ssd.training.events import Sink
+from ssd.training.callbacks import Callback
 from ssd.training.learner import pick_norm
 from ssd.training.loop import Trainer
 from ssd.training.optimizer import base_lr, step_in_the_kernel, step_on_the_host
@@ -29,7 +30,7 @@ from ssd.training.validation import Validation, validate
 from tests.runs import history, tiny, train, weights
 
 
-def trainer_for(scenes, folder, *overrides, images=24, scores=None, sinks=()):
+def trainer_for(scenes, folder, *overrides, images=24, scores=None, callbacks=()):
     """With `scores`, evaluations give those APs in turn."""
     config = compose("train", tiny(scenes, folder, *overrides))
     dataset = open_dataset(config.data)
@@ -42,7 +43,7 @@ def trainer_for(scenes, folder, *overrides, images=24, scores=None, sinks=()):
             Validation(next(turns), 0, None) if scores else validate(learner, dataset.split("val"), config.evaluation)
         )
 
-    return Trainer(detector, split, score, config, folder, sinks)
+    return Trainer(detector, split, score, config, folder, callbacks)
 
 
 def fit(trainer):
@@ -72,7 +73,7 @@ def test_awkward_batch_sizes_take_steps_even_on_a_one_cell_map(scenes, tmp_path,
 def test_validation_leaves_batch_norm_alone_and_frozen_layers_stay_frozen(scenes, tmp_path):
     seen = []
 
-    class Watch(Sink):
+    class Watch(Callback):
         def evaluation_started(self, _):
             seen.append({name: value.clone() for name, value in trainer.learner.live.state_dict().items()})
 
@@ -80,7 +81,7 @@ def test_validation_leaves_batch_norm_alone_and_frozen_layers_stay_frozen(scenes
 
     torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "backbone.pt")
     local = f"model.backbone_file={tmp_path / 'backbone.pt'}"
-    trainer = trainer_for(scenes, tmp_path, "train.eval_every=1", local, sinks=[Watch()])
+    trainer = trainer_for(scenes, tmp_path, "train.eval_every=1", local, callbacks=[Watch()])
     initial = copy.deepcopy(trainer.learner.live.state_dict())
     fit(trainer)
     before, after, next_epoch, _ = seen
@@ -121,12 +122,12 @@ def test_accumulation_gives_the_whole_batchs_weights(scenes, tmp_path):
 def test_stopping_rules_and_the_best_checkpoint(scenes, tmp_path, override, epochs, best):
     kept = {}
 
-    class Keep(Sink):
+    class Keep(Callback):
         def evaluated(self, history):
             kept[len(history)] = trainer.learner.detector.head.deltas.bias.detach().clone()
 
     scores = [0.1, 0.3, 0.2, 0.2, 0.4, 0.1]
-    trainer = trainer_for(scenes, tmp_path, override, "train.epochs=6", images=8, scores=scores, sinks=[Keep()])
+    trainer = trainer_for(scenes, tmp_path, override, "train.epochs=6", images=8, scores=scores, callbacks=[Keep()])
     assert len(fit(trainer).history) == epochs
     assert torch.equal(read_checkpoint(tmp_path / "best.pt")["weights"]["head.deltas.bias"], kept[best])
 
@@ -137,12 +138,12 @@ def test_a_spent_time_budget_ends_the_run_with_a_scored_model(scenes, tmp_path):
 
 
 def test_a_loss_that_stays_non_finite_names_step_and_images_and_keeps_the_checkpoint(scenes, tmp_path):
-    class Poison(Sink):
+    class Poison(Callback):
         def epoch_started(self, epoch):
             if epoch == 2:
                 trainer.learner.criterion.anchors = trainer.learner.criterion.anchors * torch.nan
 
-    trainer = trainer_for(scenes, tmp_path, "train.epochs=5", "train.eval_every=1", sinks=[Poison()])
+    trainer = trainer_for(scenes, tmp_path, "train.epochs=5", "train.eval_every=1", callbacks=[Poison()])
     with pytest.raises(SsdError, match=r"not finite at step 8, on train_\d+\.jpg"):
         fit(trainer)
     last = read_checkpoint(tmp_path / "last.pt")

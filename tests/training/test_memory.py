@@ -8,7 +8,7 @@ import pytest
 
 from ssd.data.loader import Batches, BatchOrder, load_batches
 from ssd.data.samples import Samples
-from ssd.training.events import Sink
+from ssd.training.callbacks import Callback
 from tests.training.test_loop import trainer_for
 
 pytestmark = pytest.mark.slow
@@ -21,12 +21,12 @@ def private_mb(process):
 def test_a_run_ten_times_the_usual_length(scenes, tmp_path):
     sizes = []
 
-    class Weigh(Sink):
+    class Weigh(Callback):
         def evaluated(self, history):
             sizes.append(private_mb(psutil.Process()))
 
     trainer = trainer_for(
-        scenes, tmp_path, "train.epochs=200", "train.eval_every=5", "train.patience=null", sinks=[Weigh()]
+        scenes, tmp_path, "train.epochs=200", "train.eval_every=5", "train.patience=null", callbacks=[Weigh()]
     )
     trainer.fit(time.monotonic())
     print(f"after 20 epochs {sizes[3]:.0f} MB, after 200 {sizes[-1]:.0f} MB")

@@ -95,10 +95,10 @@ def test_a_truncated_checkpoint_is_named_and_the_previous_one_offered(copy, unbr
 
 
 def test_a_failed_later_stage_keeps_the_training_and_resume_goes_on_from_it(copy):
-    (copy / "metrics.json").mkdir()
+    (copy / "detections.json").mkdir()
     with pytest.raises(SsdError, match="cannot write"):
         train(f"resume={copy}", "stages=[train,evaluate]")
-    (copy / "metrics.json").rmdir()
+    (copy / "detections.json").rmdir()
     trained = contents(copy / "checkpoints")
     train(f"resume={copy}", "stages=[train,evaluate]")
     assert "AP" in json.loads((copy / "metrics.json").read_text())["coco"]

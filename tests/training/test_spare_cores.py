@@ -22,12 +22,12 @@ def threads_under(monkeypatch, request):
     monkeypatch.setattr(time, "monotonic", lambda: machine["now"])
 
     def run(*loads):
-        sink, counts = SpareCores(), []
+        callback, counts = SpareCores(), []
         for load in loads:
             machine.update(now=machine["now"] + 1, others=machine["others"] + load)
-            sink.stepped(0, 0, 0, 0)
+            callback.stepped(0, 0, 0, 0)
             counts.append(torch.get_num_threads())
-        sink.close()
+        callback.close()
         return [*counts, torch.get_num_threads()]
 
     return run

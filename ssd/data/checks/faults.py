@@ -1,23 +1,20 @@
-"""Finding bad boxes, unreadable images and images that are in two splits."""
+"""Finding bad boxes, and images that are unreadable or may not be read as they were meant."""
 
-import hashlib
 import os
-from collections.abc import Callable, Hashable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from ssd.core.structures import Problem, Split
 from ssd.data.images import image_size, load_image
+from ssd.data.likeness import Album
 from ssd.errors import SsdError
-from ssd.system.files import sha256
 from ssd.system.prefetch import map_ahead
 from ssd.system.progress import progress
 
 _ROUNDING = 0.05  # pixels that a box may stick out by, from six-digit fractions of a large image
-_SAMPLE_BYTES = 4096
+_SIZE_CANNOT_TELL = (2, 3, 4)  # EXIF orientations that keep the width and height
 
 
 def box_problems(split: Split) -> list[Problem]:
@@ -58,7 +55,7 @@ def _image_problem(split: Split, index: int) -> Problem | None:
     width, height = split.sizes[index].tolist()
     try:
         load_image(split, index, min_size=(1, 1))  # a JPEG's smallest scale still reads all its data
-        actual = image_size(path, (width, height))
+        actual = image_size(path, (width, height), split.decoding.exif)
     except SsdError as error:
         return Problem("unreadable_image", str(path), str(error).removeprefix(f"cannot read image {path}: "))
     if actual == (width, height):
@@ -67,32 +64,20 @@ def _image_problem(split: Split, index: int) -> Problem | None:
     return Problem("size_mismatch", str(path), detail)
 
 
-def duplicates(train: Split, other: Split) -> list[Problem]:
-    """Images of `other` with the same bytes as a training image. Few files are opened, and fewer read."""
-    ours, theirs = ([os.fsdecode(path) for path in split.paths.tolist()] for split in (train, other))
-    for describe in (os.path.getsize, _middle_bytes, _digest):  # each leaves fewer for the next
-        our_keys, their_keys = _keys(describe, ours), _keys(describe, theirs)
-        shared = set(our_keys.values()) & set(their_keys.values())
-        ours, theirs = ([path for path in keys if keys[path] in shared] for keys in (our_keys, their_keys))
-    twins = {our_keys[path]: path for path in ours}
-    return [Problem("duplicate_image", path, f"also in train, as {twins[their_keys[path]]}") for path in theirs]
-
-
-def _keys(describe: Callable[[str], Hashable], paths: list[str]) -> dict[str, Hashable]:
-    keys = {}
-    for path in paths:
-        with suppress(OSError, ValueError):  # missing and empty files have problems of their own
-            if key := describe(path):
-                keys[path] = key
-    return keys
-
-
-def _middle_bytes(path: str) -> bytes:
-    """A digest of a sample from past the header, which one camera's files share."""
-    with Path(path).open("rb") as file:
-        file.seek(file.seek(0, os.SEEK_END) // 2)
-        return hashlib.sha256(file.read(_SAMPLE_BYTES)).digest()
-
-
-def _digest(path: str) -> str:
-    return sha256(Path(path))
+def decoding_problems(album: Album, has_sizes: bool) -> list[Problem]:
+    """Images of several pages, and those whose EXIF turn the annotations cannot confirm. YOLO's have no sizes."""
+    split, looks = album.split, album.looks
+    problems = [
+        Problem(
+            "multi_page_image", str(split.path(index)), f"only the first of its {looks['pages'][index]} pages is used"
+        )
+        for index in np.flatnonzero(looks["pages"] > 1).tolist()
+    ]
+    turned = (looks["orientation"] > 1) & (looks["orientation"] <= 8)
+    is_square = split.sizes[:, 0] == split.sizes[:, 1]
+    doubtful = turned & (np.isin(looks["orientation"], _SIZE_CANNOT_TELL) | is_square | (not has_sizes))
+    advice = "its boxes are taken to be on the upright picture; data.exif=upright or stored settles it"
+    for index in np.flatnonzero(doubtful & (split.decoding.exif == "auto")).tolist():
+        detail = f"it has EXIF orientation {looks['orientation'][index]}, and {advice}"
+        problems.append(Problem("exif_orientation", str(split.path(index)), detail))
+    return problems

@@ -5,16 +5,19 @@ import json
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
+from ssd.config.data import BoxForm
+from ssd.core.ids import Id, IdIndex
 from ssd.core.structures import Problem, Split
-from ssd.data.layouts.records import class_name, size_on_disk, split_from_arrays, stated_size
-from ssd.data.layouts.tree import split_named
+from ssd.data.layouts.box_forms import check_form, to_xywh
+from ssd.data.layouts.records import class_name, enclosing_turned, size_on_disk, split_from_arrays, stated_size
+from ssd.data.tree import split_named
 from ssd.errors import SsdError
 
-Id = int | str
 Locate = Callable[[Sequence[str]], tuple[list[str], list[Problem]]]  # file names -> paths, and those not found
 
 
@@ -30,7 +33,8 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: Id | None = None
     bbox: tuple[float | None, ...] | None = None  # x, y, width, height
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
+    attributes: Any = None  # where CVAT keeps a turned box's angle
 
 
 class _Category(msgspec.Struct):
@@ -45,8 +49,13 @@ class _Document(msgspec.Struct):
     annotations: list[_Annotation] = []
 
 
-def read_coco(annotation_file: Path, locate: Locate | None = None) -> Split:
-    """The split in a COCO file. Without `locate`, no image is looked for and an unstated size is (0, 0)."""
+def read_coco(
+    annotation_file: Path, locate: Locate | None = None, form: BoxForm | None = None, exif: str = "auto"
+) -> Split:
+    """The split in a COCO file. Without `locate`, no image is looked for and an unstated size is (0, 0).
+
+    Without `form`, the boxes must look like COCO's.
+    """
     document = _decode(annotation_file)
     images = _distinct_images(document.images, annotation_file)
     names = [image.file_name or str(image.id) for image in images]
@@ -54,7 +63,7 @@ def read_coco(annotation_file: Path, locate: Locate | None = None) -> Split:
         locate(names) if locate else ([f"{annotation_file.parent.as_posix()}/{name}" for name in names], [])
     )
     sizes = [
-        stated_size(image.width, image.height) or (size_on_disk(path) if locate else (0, 0))
+        stated_size(image.width, image.height) or (size_on_disk(path, exif) if locate else (0, 0))
         for image, path in zip(images, paths, strict=True)
     ]
 
@@ -73,10 +82,19 @@ def read_coco(annotation_file: Path, locate: Locate | None = None) -> Split:
     kept = list(itertools.compress(annotations, keep.tolist()))
     corners = itertools.chain.from_iterable(map(attrgetter("bbox"), kept))
     boxes = np.fromiter(corners, np.float64, 4 * len(kept)).reshape(-1, 4)  # null becomes NaN
+    frames = np.array(sizes, np.float64).reshape(-1, 2)[owners[keep]]
     with np.errstate(invalid="ignore", over="ignore"):
         areas = np.fromiter(map(attrgetter("area"), kept), np.float64, len(kept))
-        areas = np.where(areas > 0, areas, boxes[:, 2:].clip(0).prod(axis=1))
+        if form:
+            boxes = to_xywh(boxes, frames, form)
+        else:
+            check_form(boxes, frames, annotation_file)
+        stated = (areas > 0) & (form in (None, "xywh"))
+        areas = np.where(stated, areas, boxes[:, 2:].clip(0).prod(axis=1))
         boxes[:, 2:] += boxes[:, :2]
+    for index, attributes in enumerate(map(attrgetter("attributes"), kept)):
+        if attributes and (degrees := _rotation(attributes)):
+            boxes[index] = enclosing_turned(boxes[index].tolist(), degrees)
     return split_from_arrays(
         split_named(annotation_file.name) or "val",
         categories,
@@ -89,6 +107,7 @@ def read_coco(annotation_file: Path, locate: Locate | None = None) -> Split:
         areas=areas,
         crowd=np.fromiter(map(attrgetter("iscrowd"), kept), bool, len(kept)),
         problems=problems,
+        label_files=[annotation_file],
     )
 
 
@@ -147,13 +166,13 @@ def _classes(document: _Document, source: Path, problems: list[Problem]) -> dict
 
 
 def _positions(ids: list[Id], references: list[Id | None]) -> np.ndarray:
-    """Where each reference is in `ids`, or -1. Failing an exact match, 7 and "7" are the same id."""
-    position: dict[Id | None, int] = {key: index for index, key in enumerate(ids)}
-    found = np.fromiter(map(position.get, references, itertools.repeat(-1)), np.int64, len(references))
-    if (unmatched := np.flatnonzero(found < 0)).size:
-        by_text = {str(key): index for key, index in position.items()}
-        found[unmatched] = [by_text.get(str(references[row]), -1) for row in unmatched]
-    return found
+    """Where each reference is in `ids`, or -1."""
+    return np.fromiter(map(IdIndex(ids).__getitem__, references), np.int64, len(references))
+
+
+def _rotation(attributes: Any) -> float:
+    degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return degrees if isinstance(degrees, int | float) else 0
 
 
 def _fault(annotation: _Annotation, owner: int, label: int) -> str:

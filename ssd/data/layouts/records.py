@@ -1,8 +1,9 @@
 """From what a reader found to a `Split`, the same way for every layout."""
 
+import math
 import os
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from ssd.core.structures import Problem, Split
 from ssd.data.images import Size, image_size
-from ssd.data.layouts.tree import stem_of
+from ssd.data.tree import stem_of
 from ssd.errors import SsdError
 
 MAX_BOXES_PER_IMAGE = 5_000
@@ -27,6 +28,13 @@ class Labelled:
     boxes: list[list[float]] = field(default_factory=list)  # corners in pixels
     names: list[str] = field(default_factory=list)
     difficult: list[bool] = field(default_factory=list)
+    crowd: list[bool] = field(default_factory=list)
+
+    def add(self, name: str, box: Sequence[float], difficult: bool = False, crowd: bool = False) -> None:
+        self.names.append(name)
+        self.boxes.append(list(box))
+        self.difficult.append(difficult)
+        self.crowd.append(crowd)
 
 
 def class_name(text: object) -> str:
@@ -34,18 +42,27 @@ def class_name(text: object) -> str:
     return unicodedata.normalize("NFC", str(text).strip())
 
 
-def size_on_disk(path: str) -> Size:
+def size_on_disk(path: str, exif: str) -> Size:
     """An image's size, or (0, 0) if it is unreadable, which the data check goes on to report."""
     try:
-        return image_size(Path(path))
+        return image_size(Path(path), exif=exif)
     except SsdError:
         return 0, 0
 
 
 def split_from_images(
-    name: str, images: Sequence[Labelled], categories: dict[str, int | str], problems: Sequence[Problem]
+    name: str,
+    images: Sequence[Labelled],
+    categories: dict[str, int | str] | None,
+    problems: Sequence[Problem],
+    label_files: Iterable[Path | str],
 ) -> Split:
-    """Image ids are the files' stems, or where those repeat, their paths below the folder that they share."""
+    """Image ids are the files' stems, or where those repeat, their paths below the folder that they share.
+
+    Without `categories`, the classes are sorted by name, and a name is its own id.
+    """
+    if categories is None:
+        categories = {name: name for name in sorted({name for image in images for name in image.names})}
     paths = [image.path for image in images]
     ids = [stem_of(path) for path in paths]
     if len(set(ids)) < len(ids):
@@ -62,7 +79,9 @@ def split_from_images(
         boxes=np.array([box for image in images for box in image.boxes], dtype=np.float64).reshape(-1, 4),
         labels=np.array([label_of[name] for image in images for name in image.names], dtype=np.int64),
         difficult=np.array([flag for image in images for flag in image.difficult], dtype=bool),
+        crowd=np.array([flag for image in images for flag in image.crowd], dtype=bool),
         problems=problems,
+        label_files=label_files,
     )
 
 
@@ -77,6 +96,7 @@ def split_from_arrays(
     boxes: np.ndarray,
     labels: np.ndarray,
     problems: Sequence[Problem],
+    label_files: Iterable[Path | str],
     areas: np.ndarray | None = None,
     crowd: np.ndarray | None = None,
     difficult: np.ndarray | None = None,
@@ -111,6 +131,7 @@ def split_from_arrays(
         difficult=np.zeros(len(rows), dtype=bool) if difficult is None else difficult[rows],
         problems=tuple(problems),
         positions=order,
+        label_files=tuple(file if isinstance(file, str) else file.as_posix() for file in label_files),
     )
 
 
@@ -119,3 +140,20 @@ def stated_size(width: float | None, height: float | None) -> Size | None:
     if width is None or height is None or not (1 <= width < 2**31 and 1 <= height < 2**31):
         return None
     return round(width), round(height)
+
+
+def enclosing(points: Iterable[Sequence[float]]) -> list[float]:
+    """The corners of the box around (x, y) points."""
+    xs, ys = zip(*points, strict=True)
+    return [min(xs), min(ys), max(xs), max(ys)]
+
+
+def enclosing_turned(box: Sequence[float], degrees: float, pivot: Sequence[float] | None = None) -> list[float]:
+    """The corners of the box around `box` once it is turned clockwise about `pivot`, or else its centre."""
+    left, top, right, bottom = box
+    if not degrees:
+        return list(box)
+    x0, y0 = pivot or ((left + right) / 2, (top + bottom) / 2)
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    offsets = [(x - x0, y - y0) for x in (left, right) for y in (top, bottom)]
+    return [round(side, 6) for side in enclosing((x0 + x * cos - y * sin, y0 + x * sin + y * cos) for x, y in offsets)]

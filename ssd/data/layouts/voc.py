@@ -11,10 +11,19 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import parse
 
 from ssd.config.data import DataSettings
+from ssd.core.media import IMAGE_SUFFIXES
 from ssd.core.structures import Problem, Split
-from ssd.data.images import IMAGE_SUFFIXES
-from ssd.data.layouts.records import Labelled, Readers, class_name, size_on_disk, split_from_images, stated_size
-from ssd.data.layouts.tree import ImageFinder, Tree, fold, read_entries, split_named, stem_of
+from ssd.data.layouts.finder import ImageFinder, image_home
+from ssd.data.layouts.records import (
+    Labelled,
+    Readers,
+    class_name,
+    enclosing_turned,
+    size_on_disk,
+    split_from_images,
+    stated_size,
+)
+from ssd.data.tree import Tree, fold, head_of, read_entries, split_named, stem_of
 
 LOOKS_FOR = "an .xml file per image, with <annotation> at its top"
 OVERRIDES = ("/", ".txt")
@@ -58,7 +67,11 @@ def find(tree: Tree, settings: DataSettings) -> Readers:
             parts[name] = _share_out(source, folders)
             if name != "train":
                 parts["train"] = [replace(part, without=part.without or source) for part in parts["train"]]
-    return {name: partial(_read, tree, name, parts[name], given[name].images) for name in given if parts[name]}
+    return {
+        name: partial(_read, tree, name, parts[name], given[name].images, settings.exif)
+        for name in given
+        if parts[name]
+    }
 
 
 def _share_out(listing: Path, folders: dict[Path, dict[str, Path]]) -> list[_Part]:
@@ -82,7 +95,7 @@ def _annotation_folders(tree: Tree, top: Path) -> dict[Path, dict[str, Path]]:
         folders[file.parent].append(file)
     merged: dict[Path, list[Path]] = defaultdict(list)
     for folder, files in folders.items():
-        if any(map(_looks_like_voc, files)):
+        if any(map(is_voc, files)):
             inside = [path for path in (folder, *folder.parents) if path.is_relative_to(top)]
             owner = next((path for path in inside if fold(path.name) == "annotations"), folder)
             by_split = split_named(folder.relative_to(owner)) and not _image_sets(tree, owner)
@@ -90,9 +103,8 @@ def _annotation_folders(tree: Tree, top: Path) -> dict[Path, dict[str, Path]]:
     return {top: {fold(_stem_below(top, file)): file for file in files} for top, files in merged.items()}
 
 
-def _looks_like_voc(file: Path) -> bool:
-    with file.open("rb") as stream:
-        head = stream.read(1024)
+def is_voc(file: Path) -> bool:
+    head = head_of(file)
     return b"<annotation>" in head or b"<annotation " in head
 
 
@@ -111,27 +123,23 @@ def _image_sets(tree: Tree, folder: Path) -> dict[str, tuple[Path, Path | None]]
     return found
 
 
-def _read(tree: Tree, name: str, parts: list[_Part], images: Path | None) -> Split:
+def _read(tree: Tree, name: str, parts: list[_Part], images: Path | None, exif: str) -> Split:
     records: list[Labelled] = []
     problems: list[Problem] = []
+    read = [listing for part in parts for listing in (part.listing, part.without) if listing]
     for part in parts:
-        records += _read_part(part, ImageFinder(tree, images or _image_home(tree, part.folder)), problems)
-    classes = sorted({name for record in records for name in record.names})
-    return split_from_images(name, records, {name: name for name in classes}, problems)
+        finder = ImageFinder(tree, images or image_home(tree, part.folder))
+        documents = _parse_part(part, problems)
+        names = [_image_name(_stem_below(part.folder, file), document, finder) for file, document in documents.items()]
+        paths, missing = finder.locate(names)
+        problems += missing
+        for path, (file, document) in zip(paths, documents.items(), strict=True):
+            records.append(_labelled(path, file, document, exif, problems))
+        read += documents
+    return split_from_images(name, records, None, problems, read)
 
 
-def _image_home(tree: Tree, folder: Path) -> Path:
-    """The nearest folder with images: this one, its twin under `JPEGImages` or `images`, or one above."""
-    above = [path for path in folder.parents if path.is_relative_to(tree.root)]
-    twins = [
-        tree.child(path, name, *folder.relative_to(path).parts[1:])
-        for path in above
-        for name in ("JPEGImages", "images")
-    ]
-    return next((home for home in (folder, *twins, *above) if tree.holds(home, IMAGE_SUFFIXES)), tree.root)
-
-
-def _read_part(part: _Part, finder: ImageFinder, problems: list[Problem]) -> list[Labelled]:
+def _parse_part(part: _Part, problems: list[Problem]) -> dict[Path, Element]:
     files = part.files
     left_out = _listed(part.without, files) if part.without else {}
     keys = [
@@ -140,7 +148,7 @@ def _read_part(part: _Part, finder: ImageFinder, problems: list[Problem]) -> lis
         if key not in left_out and key not in part.elsewhere
     ]
 
-    names, documents = [], []
+    documents = {}
     for key in keys:
         if key not in files:
             detail = f"{key} is left out: it has no .xml file in {part.folder}"
@@ -154,15 +162,8 @@ def _read_part(part: _Part, finder: ImageFinder, problems: list[Problem]) -> lis
             reason = "it declares XML entities" if isinstance(error, DefusedXmlException) else error
             problems.append(Problem("unreadable_annotation", str(files[key]), f"its image is left out: {reason}"))
             continue
-        documents.append((files[key], document))
-        names.append(_image_name(_stem_below(part.folder, files[key]), document, finder))
-
-    paths, missing = finder.locate(names)
-    problems += missing
-    if not (part.listing or part.without) and finder.home != part.folder.parent:
-        unlabelled = sorted(set(finder.paths) - set(paths))
-        problems += [Problem("unlabelled_image", path, "left out: no annotation names it") for path in unlabelled]
-    return [_labelled(path, *source, problems) for path, source in zip(paths, documents, strict=True)]
+        documents[files[key]] = document
+    return documents
 
 
 def _stem_below(folder: Path, file: Path) -> str:
@@ -179,13 +180,13 @@ def _image_name(stem: str, document: Element, finder: ImageFinder) -> str:
     """The image named like its annotation file, since <filename> goes stale when both are renamed."""
     stated = (document.findtext("filename") or "").strip().replace("\\", "/")
     suffix = Path(stated).suffix if stated.lower().endswith(IMAGE_SUFFIXES) else ".jpg"
-    twin = stem if stem.lower().endswith(IMAGE_SUFFIXES) else stem + suffix
-    return stated if stated and not finder.matches(twin) else twin
+    namesake = stem if stem.lower().endswith(IMAGE_SUFFIXES) else stem + suffix
+    return stated if stated and not finder.matches(namesake) else namesake
 
 
-def _labelled(path: str, file: Path, document: Element, problems: list[Problem]) -> Labelled:
+def _labelled(path: str, file: Path, document: Element, exif: str, problems: list[Problem]) -> Labelled:
     size = stated_size(_number(document, "size/width"), _number(document, "size/height"))
-    record = Labelled(path, size or size_on_disk(path))
+    record = Labelled(path, size or size_on_disk(path, exif))
     for number, element in enumerate(document.findall("object"), start=1):  # direct children: no <part>
         name = class_name(element.findtext("name") or "")
         corners = [_number(element, f"bndbox/{corner}") for corner in _CORNERS]
@@ -193,10 +194,16 @@ def _labelled(path: str, file: Path, document: Element, problems: list[Problem])
             fault = f"<{_CORNERS[corners.index(None)]}> is not a number" if name else "it has no <name>"
             problems.append(Problem("bad_record", path, f"object {number} of {file.name} is left out: {fault}"))
             continue
-        record.boxes.append([math.nan if corner is None else corner for corner in corners])
-        record.names.append(name)
-        record.difficult.append((element.findtext("difficult") or "").strip().lower() in ("1", "true"))
+        difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
+        box = [math.nan if corner is None else corner for corner in corners]
+        rotation = next((_number(each, "value") for each in element.iter("attribute") if _is_rotation(each)), 0)
+        record.add(name, enclosing_turned(box, rotation or 0), difficult)
     return record
+
+
+def _is_rotation(attribute: Element) -> bool:
+    """CVAT writes a turned box as it was before turning, with the angle beside it."""
+    return attribute.findtext("name") == "rotation"
 
 
 def _number(element: Element, path: str) -> float | None:

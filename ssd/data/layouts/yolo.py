@@ -1,230 +1,164 @@
 """YOLO folders: a .txt file per image, described by `data.yaml`, by Darknet's files or by folder names."""
 
-import logging
-import os
-import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from ssd.config.data import DataSettings
+from ssd.core.media import IMAGE_SUFFIXES
 from ssd.core.structures import Problem, Split
-from ssd.data.images import IMAGE_SUFFIXES
-from ssd.data.layouts.records import Labelled, Readers, class_name, size_on_disk, split_from_images
-from ssd.data.layouts.tree import ImageFinder, Tree, fold, read_entries, read_lines, split_named, stem_of
+from ssd.data.layouts.records import Labelled, Readers, enclosing, size_on_disk, split_from_images
+from ssd.data.layouts.yolo_names import ClassLists, Description
+from ssd.data.layouts.yolo_pairs import Pairs, is_yolo_labels
+from ssd.data.layouts.yolo_splits import Members, declared_sources, members_of_splits
+from ssd.data.survey import look_the_same
+from ssd.data.tree import Tree, fold, read_lines
 from ssd.errors import SsdError
 
-LOOKS_FOR = "a .txt file per image, with class names in data.yaml, obj.names, classes.txt or data.names=FILE"
+LOOKS_FOR = "a .txt file per image, with a class number and four fractions on each line"
 OVERRIDES = ("/",)
-
-log = logging.getLogger(__name__)
-
-_SEARCH_DEPTH = 2
-_YAML = (".yaml", ".yml")
-_NAMES_KEY = re.compile(rb"^\S*\bnames\W?\s*:", re.MULTILINE)  # not indented
-_IMAGE_FOLDERS = ("images", "jpegimages")
-
-Sources = dict[str, list[Path]]  # for each split, folders of images and lists of image files
 
 
 def find(tree: Tree, settings: DataSettings) -> Readers:
-    names_file = settings.names or _names_file(tree)
-    if names_file is None:
+    lists = ClassLists(tree, settings.names)
+    has_labels = any(tree.recognised(".txt", is_yolo_labels))
+    if not (has_labels or lists.exist):
         return {}
-    description = _description(tree, names_file)
-    sources = _declared_sources(tree, description, names_file)
-    declared = [source for listed in sources.values() for source in listed]
-    if all(source.is_relative_to(tree.root) for source in declared) and not (settings.names or _has_labels(tree)):
+    declared = declared_sources(tree, lists.outermost())
+    points_outside = any(not source.is_relative_to(tree.root) for listed in declared.values() for source in listed)
+    if not (has_labels or settings.names or points_outside or _has_text_for_an_image(tree)):
         return {}  # class names alone are common beside annotations of other kinds
-    classes = _classes(description.get("names"), names_file)
-
-    for name, found in _discovered_sources(tree).items():
-        if not any(a.is_relative_to(b) or b.is_relative_to(a) for a in found for b in declared):
-            sources.setdefault(name, found)
-    for name, files in settings.splits().items():
-        if chosen := files.images:
-            sources = {key: [s for s in listed if not s.is_relative_to(chosen)] for key, listed in sources.items()}
-            sources[name] = [chosen]
-    keypoints = "kpt_shape" in description
+    pairs = Pairs(tree, settings.unlabelled)
+    members = members_of_splits(tree, declared, pairs, settings)
     return {
-        name: partial(_read, tree, name, sources[name], files.annotations, classes, keypoints)
+        name: partial(_read, name, members[name], files.annotations, pairs, lists, settings.exif)
         for name, files in settings.splits().items()
-        if sources.get(name)
+        if name in members
     }
 
 
-def _names_file(tree: Tree) -> Path | None:
-    """The nearest YAML file with `names`, or else the nearest plain list of names."""
-    files = [
-        file
-        for file in tree.files(tree.root, _YAML, _SEARCH_DEPTH)
-        if fold(file.stem) == "data" or _NAMES_KEY.search(file.read_bytes())
-    ] or list(tree.files(tree.root, (".names", ".labels", "classes.txt"), _SEARCH_DEPTH))
-    if not files:
-        return None
-    rank = {file: (len(file.parts), fold(file.stem) != "data") for file in files}
-    nearest = [file for file in files if rank[file] == min(rank.values())]
-    if len({file.read_bytes() for file in nearest}) > 1:
-        raise SsdError(f"{nearest[0]} and {nearest[1]} both name YOLO classes: choose with data.names=FILE")
-    return nearest[0]
-
-
-def _has_labels(tree: Tree) -> bool:
+def _has_text_for_an_image(tree: Tree) -> bool:
     stems = {fold(file.stem) for file in tree.files(tree.root, ".txt")}
     return any(fold(file.stem) in stems for file in tree.files(tree.root, IMAGE_SUFFIXES))
 
 
-def _description(tree: Tree, names_file: Path) -> dict[str, Any]:
-    """The content of `data.yaml`, or the same keys from Darknet's `obj.names` and `obj.data`."""
-    if names_file.suffix.lower() in _YAML:
-        try:  # BaseLoader builds only text, lists and mappings: the classes `no` and `007` keep their names
-            description = yaml.load("\n".join(read_lines(names_file)), Loader=yaml.BaseLoader)
-        except (yaml.YAMLError, RecursionError) as error:
-            reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
-            raise SsdError(f"{names_file} is not valid YAML: {reason}") from error
-        return description if isinstance(description, dict) else {}
-    pairs = [line.partition("=") for file in tree.files(names_file.parent, ".data", 0) for line in read_lines(file)]
-    return {key.strip(): value.strip() for key, _, value in pairs} | {"names": read_entries(names_file)}
+@dataclass
+class _Numbering:
+    """One class list, and the numbers that the label files read by it have used."""
+
+    description: Description | None
+    used: set[int] = field(default_factory=set)
+
+    def name(self, number: float) -> str:
+        classes = self.description and self.description.classes
+        if number.is_integer() and number >= 0:
+            self.used.add(int(number))
+            if not classes:
+                return str(int(number))
+            if number in classes:
+                return classes[int(number)]
+        raise ValueError(f"no class has the number {number:g}")
+
+    def categories(self) -> dict[str, int]:
+        classes = (self.description and self.description.classes) or {key: str(key) for key in sorted(self.used)}
+        return {name: number for number, name in classes.items()}
+
+    def check(self) -> list[Problem]:
+        """Refuse numbers that count from 1, which would give every object the next class's name."""
+        if not (self.description and self.description.classes):
+            detail = "no class list was found, so classes go by their numbers; data.names=FILE names them"
+            return [Problem("no_class_names", "classes", detail)] if self.used else []
+        classes, file = self.description.classes, self.description.file
+        if 0 in classes and 0 not in self.used and max(self.used, default=0) == max(classes) + 1:
+            raise SsdError(
+                f"the label files seem to count classes from 1: none uses 0, and some use {max(self.used)}, where "
+                f"{file} names 0 to {max(classes)}. "
+                f"Give data.names=FILE, a YAML file with `names: {{1: {classes[0]}, ...}}`"
+            )
+        if all(name == str(number) for number, name in classes.items()):
+            return [Problem("no_class_names", file.as_posix(), "it has no names, so classes go by their numbers")]
+        return []
 
 
-def _classes(names: object, source: Path) -> dict[int, str]:
-    if isinstance(names, list):
-        names = {str(number): name for number, name in enumerate(names)}
-    if not (
-        isinstance(names, dict)
-        and names
-        and all(key.isdecimal() and isinstance(name, str) and name for key, name in names.items())
-    ):
-        raise SsdError(f"{source} must give the class `names`, as a list or as `number: name` lines")
-    classes = dict(sorted((int(key), class_name(name)) for key, name in names.items()))
-    if len(set(classes.values())) < len(classes):
-        repeated = max(classes.values(), key=list(classes.values()).count)
-        raise SsdError(f"{source} has two classes called {repeated!r}: give each its own name")
-    return classes
-
-
-def _declared_sources(tree: Tree, description: dict[str, Any], names_file: Path) -> Sources:
-    sources: Sources = {}
-    for key, value in description.items():
-        name = split_named(key) if key.isalpha() else None
-        if not name or value in ("", "null", "~"):
-            continue
-        entries = [entry for entry in (value if isinstance(value, list) else [value]) if isinstance(entry, str)]
-        base = description.get("path")
-        found = [_resolve(tree, names_file.parent, base if isinstance(base, str) else "", e) for e in entries]
-        if any(found) and not all(found):
-            raise SsdError(f"{names_file} names {entries[found.index(None)]} for {key}, which does not exist")
-        if any(found):
-            sources[name] = list(filter(None, found))
-        elif name != "test":  # Roboflow names all three splits, whichever it exports
-            log.warning("%s names %s for %s, which does not exist", names_file, ", ".join(entries), key)
-    return sources
-
-
-def _resolve(tree: Tree, folder: Path, base: str, entry: str) -> Path | None:
-    """An entry as written, or its longest ending that exists here: exports keep other machines' paths."""
-    entry = entry.replace("\\", "/")
-    parts = [part for part in Path(entry).parts if part not in ("/", "..")]
-    endings = [parts[start:] for start in range(1, len(parts))]
-    candidates = [
-        tree.child(folder, *parts),  # Roboflow's `../train/images` means a folder beside data.yaml
-        folder / base / entry,
-        folder / entry,
-        *(
-            tree.child(top, *ending)
-            for ending in (parts, *endings)
-            for top in (folder, tree.root)
-            if split_named("/".join(ending)) == split_named(entry)
-        ),
-    ]
-    return next((Path(os.path.normpath(path)) for path in candidates if path.exists()), None)
-
-
-def _discovered_sources(tree: Tree) -> Sources:
-    """Lists such as `train.txt`, or else the folders with images, by the split in their names."""
-    sources: Sources = defaultdict(list)
-    for file in tree.files(tree.root, ".txt", 1):
-        name = split_named(file.stem) if file.stem.isalpha() else None
-        if name and next(iter(read_entries(file)), "").lower().endswith(IMAGE_SUFFIXES):
-            sources[name].append(file)
-    if sources:
-        return sources
-    for folder, _ in tree.walk(tree.root):
-        if tree.holds(folder, IMAGE_SUFFIXES, 0):
-            sources[tree.split_of(folder) or ""].append(folder)
-    if unnamed := sources.pop("", None):
-        labelled = [folder for folder in unnamed if any(tree.holds(f, ".txt", 0) for f in _twins(tree, folder))]
-        sources.setdefault("train", labelled or unnamed)
-    return sources
-
-
-def _twins(tree: Tree, folder: Path) -> list[Path]:
-    """Where a folder's labels may be: in a parallel or inner `labels` folder, or among its images."""
-    parts = folder.parts
-    marks = [at for at, part in enumerate(parts) if fold(part) in _IMAGE_FOLDERS]
-    parallel = [tree.child(Path(*parts[:at]), "labels", *parts[at + 1 :]) for at in marks[-1:]]
-    return [*parallel, tree.child(folder, "labels"), folder]
-
-
-def _read(
-    tree: Tree, name: str, sources: list[Path], labels: Path | None, classes: dict[int, str], keypoints: bool
-) -> Split:
-    paths: list[str] = []
-    problems: list[Problem] = []
-    for source in sources:
-        if source.is_dir():
-            paths += ImageFinder(tree, source).paths
-        else:
-            listed, missing = ImageFinder(tree, tree.root).locate(read_entries(source))
-            paths += listed
-            problems += missing
-
+def _read(name: str, members: Members, labels: Path | None, pairs: Pairs, lists: ClassLists, exif: str) -> Split:
     by_folder = defaultdict(list)
-    for path in dict.fromkeys(paths):
+    for path in members.paths:
         by_folder[path.rpartition("/")[0]].append(path)
-    records = []
-    for folder, images in by_folder.items():
-        homes = [labels] if labels else _twins(tree, Path(folder))
-        files = {fold(stem_of(file.stem)): file for home in homes[::-1] for file in tree.files(home, ".txt", 0)}
-        for path in images:
-            record = Labelled(path, size_on_disk(path))
+    missing = {problem.file for problem in members.problems}
+    records = [Labelled(path, (0, 0)) for path in members.paths if path in missing]
+    problems = list(members.problems)
+    read: list[Path | str] = list(members.lists)
+    numberings: dict[Description | None, _Numbering] = {}
+    for folder, paths in by_folder.items():
+        home, files = pairs.pair(Path(folder), [path for path in paths if path not in missing], labels, problems)
+        if not files:
+            continue
+        description = lists.of(home, Path(folder))
+        numbering, prefix = numberings.setdefault(description, _Numbering(description)), home.as_posix()
+        for path, file_name in _one_image_for_each_file(files, problems).items():
+            record = Labelled(path, size_on_disk(path, exif))
             try:
-                if file := files.get(fold(stem_of(path))):  # without one, it is a background image
-                    problems += _add_rows(record, file, classes, keypoints)
+                if file_name:
+                    problems += _add_rows(record, home / file_name, numbering)
+                    read.append(f"{prefix}/{file_name}")
                 records.append(record)
             except SsdError as error:
-                problems.append(Problem("unreadable_annotation", str(file), f"its image is left out: {error}"))
-    return split_from_images(name, records, {name: number for number, name in classes.items()}, problems)
+                problems.append(
+                    Problem("unreadable_annotation", f"{prefix}/{file_name}", f"its image is left out: {error}")
+                )
+    for numbering in numberings.values():
+        problems += numbering.check()
+    read += [description.file for description in [*numberings, *lists.outermost()] if description]
+    return split_from_images(name, records, _categories(list(numberings.values())), list(dict.fromkeys(problems)), read)
 
 
-def _add_rows(record: Labelled, file: Path, classes: dict[int, str], keypoints: bool) -> list[Problem]:
+def _one_image_for_each_file(files: dict[str, str | None], problems: list[Problem]) -> dict[str, str | None]:
+    """`a.jpg` and `a.png` both pair with `a.txt`. If they are one picture the first stays, and otherwise neither."""
+    sharers = defaultdict(list)
+    for path, name in files.items():
+        sharers[name].append(path)
+    left_out: dict[str, str] = {}
+    for name, paths in sharers.items():
+        if name and len(paths) > 1 and look_the_same(paths):
+            left_out |= dict.fromkeys(paths[1:], f"left out: it is {paths[0].rpartition('/')[2]} in another file")
+        elif name and len(paths) > 1:
+            left_out |= dict.fromkeys(paths, f"left out: {name} could be its label file or another image's; rename one")
+    problems += [Problem("shared_label_file", path, reason) for path, reason in left_out.items()]
+    return {path: name for path, name in files.items() if path not in left_out}
+
+
+def _categories(numberings: list[_Numbering]) -> dict[str, int | str]:
+    """Each class's number. Where lists disagree, the first one's stand, and further classes follow on."""
+    merged: dict[str, int] = {}
+    for numbering in numberings:
+        for name, number in numbering.categories().items():
+            if name not in merged:
+                merged[name] = max(merged.values()) + 1 if number in merged.values() else number
+    return dict(merged)
+
+
+def _add_rows(record: Labelled, file: Path, numbering: _Numbering) -> list[Problem]:
     problems = []
     width, height = record.size
+    keypoints = numbering.description is not None and numbering.description.has_keypoints
     for number, line in enumerate(read_lines(file), start=1):
         if not (words := line.partition("#")[0].split()):
             continue
         try:
             label, *values = map(float, words)
-            if label not in classes:
-                raise ValueError(f"no class has the number {words[0]}")
             left, top, right, bottom = _corners(values[:4] if keypoints else values)
+            record.add(numbering.name(label), [left * width, top * height, right * width, bottom * height])
         except ValueError as error:
             problems.append(Problem("bad_record", record.path, f"{file.name}, line {number}, is left out: {error}"))
-            continue
-        record.boxes.append([left * width, top * height, right * width, bottom * height])
-        record.names.append(classes[int(label)])
-        record.difficult.append(False)
     return problems
 
 
-def _corners(values: list[float]) -> tuple[float, float, float, float]:
+def _corners(values: list[float]) -> list[float]:
     """As fractions of the image."""
     if len(values) in (4, 5):  # a fifth is a confidence or a track id
         x, y, width, height = values[:4]
-        return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
     if len(values) >= 6 and len(values) % 2 == 0:
-        return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+        return enclosing(zip(values[::2], values[1::2], strict=True))
     raise ValueError(f"{len(values)} numbers after the class are neither a box nor a polygon")

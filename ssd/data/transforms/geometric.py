@@ -7,9 +7,10 @@ from typing import Literal
 
 import numpy as np
 
+from ssd.core.overlap import areas
 from ssd.core.spec import Count, Fraction
 from ssd.data.transforms.paired import PlannedTransform
-from ssd.data.transforms.plan import Plan, areas
+from ssd.data.transforms.plan import Plan
 
 IMAGENET_GREY = (123, 117, 104)
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ssd.core.overlap import areas
+
 Size = tuple[int, int]  # (width, height)
 Rectangle = tuple[int, int, int, int]  # corners
 Adjustment = tuple[str, Any]  # brightness, contrast, saturation or hue with its factor; channels with an order
@@ -75,10 +77,6 @@ class Plan:
         """`source` within a copy of the image that has this size, and `placed`, both in whole pixels."""
         source = _whole_pixels(self.source * np.tile(np.divide(size, self.image_size), 2), size)
         return tuple(source.tolist()), tuple(_whole_pixels(self.placed, self.size).tolist())
-
-
-def areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
 
 def _extent(corners: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from torchvision.models.detection.ssd import SSDFeatureExtractorVGG
 from torchvision.models.detection.ssdlite import SSDLiteFeatureExtractorMobileNet, SSDLiteHead
 
 from ssd.core.spec import ModelSpec, Record
+from ssd.core.steps import Normalize
 from ssd.errors import SsdError
 from ssd.models.backbones import Pretrained
 from ssd.models.detector import Detector
@@ -109,6 +110,6 @@ def _vgg16_features(spec: ModelSpec, name: str, pretrained: Pretrained | None) -
     load_features(features, name, pretrained)
     if not (is_torchvision_name(name) and name.endswith("FEATURES")):
         # The published weights take pixels in 0..255. All others learned on ImageNet's unit variance.
-        std = next((step["std"] for step in spec.preprocess if step["op"] == "normalize"), [1.0] * 3)
+        std = next((step.std for step in spec.preprocess if isinstance(step, Normalize)), [1.0] * 3)
         features[0].weight *= (torch.tensor(std) / torch.tensor(IMAGENET_DEFAULT_STD))[:, None, None]
     return features

@@ -1,4 +1,4 @@
-"""What the loop tells the world. The loop knows nothing of bars, files or MLPerf."""
+"""The events of a training run, and the callbacks that print and record them."""
 
 import logging
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from ssd.errors import SsdError
 from ssd.system.files import FORMAT_VERSION, write_bytes
 from ssd.system.progress import progress
 
@@ -17,8 +16,8 @@ Evaluation = dict[str, Any]  # a line of history.jsonl
 _LINE = "epoch {epoch:>3} {seconds:6.0f} s {images_per_s:7.1f} images/s  loss {loss:.3f}  AP {AP:.3f}  AP50 {AP50:.3f}"
 
 
-class Sink:
-    """Ignores every event. Sinks that write live on rank 0; epochs count from 1."""
+class Callback:
+    """Override the events that you want. Epochs count from 1. Under torchrun, only rank 0 has the callbacks."""
 
     def started(self, step: int, history: Sequence[Evaluation]) -> None:
         """`step` is above 0 in a resumed run."""
@@ -38,7 +37,7 @@ class Sink:
         """Training is over. An interrupted run does not get here."""
 
 
-class Console(Sink):
+class Console(Callback):
     def started(self, step: int, history: Sequence[Evaluation]) -> None:
         self.bar: Any = progress(None, "training", total=1000)
         self.bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
@@ -58,7 +57,7 @@ class Console(Sink):
         self.bar.close()
 
 
-class History(Sink):
+class History(Callback):
     """Rewrites the file whole, so that after a resume it holds exactly what the checkpoint does."""
 
     def __init__(self, path: Path) -> None:
@@ -70,27 +69,3 @@ class History(Sink):
     def evaluated(self, history: Sequence[Evaluation]) -> None:
         lines = [{**line, "format_version": FORMAT_VERSION} for line in history]
         write_bytes(self.path, msgspec.json.Encoder().encode_lines(lines))
-
-
-class TensorBoard(Sink):
-    def __init__(self, folder: Path) -> None:
-        try:
-            from torch.utils.tensorboard import SummaryWriter
-        except ImportError as error:
-            raise SsdError("train.tensorboard=true needs TensorBoard: pip install tensorboard") from error
-        self.open = lambda step: SummaryWriter(str(folder), purge_step=step + 1)
-
-    def started(self, step: int, history: Sequence[Evaluation]) -> None:
-        self.writer = self.open(step)
-
-    def stepped(self, step: int, share_done: float, loss: float, lr_factor: float) -> None:
-        self.writer.add_scalar("train/loss", loss, step)
-        self.writer.add_scalar("train/lr_factor", lr_factor, step)
-
-    def evaluated(self, history: Sequence[Evaluation]) -> None:
-        for tag in ("val/AP", "val/AP50", "train/images_per_s"):
-            self.writer.add_scalar(tag, history[-1][tag.partition("/")[2]], history[-1]["step"])
-        self.writer.flush()
-
-    def finished(self, reached_target: bool) -> None:
-        self.writer.close()
