@@ -48,7 +48,14 @@ def finished_run(experiment: str, name: str, data: Path, runs: Path) -> Path:
         return folder
     if (folder / "config.yaml").exists():
         return api.train(resume=folder)
-    return api.train(data / name, "stages=[train,evaluate,export,report]", experiment=experiment, output_dir=folder)
+    as_the_peers_had_it = "data.as_given=true"
+    return api.train(
+        data / name,
+        "stages=[train,evaluate,export,report]",
+        as_the_peers_had_it,
+        experiment=experiment,
+        output_dir=folder,
+    )
 
 
 def accuracy(run: Path, name: str) -> dict[str, Any]:

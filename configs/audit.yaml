@@ -1,6 +1,7 @@
 defaults:
   - shared/hydra
   - data: default
+  - adapter: null
   - _self_
 
 weights: null  # a checkpoint or any exported file

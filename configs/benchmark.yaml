@@ -2,6 +2,7 @@ defaults:
   - shared/hydra
   - data: default
   - model: null
+  - adapter: null
   - _self_
 
 weights: null  # a checkpoint or an export; without it, model=NAME runs with untrained weights
@@ -14,6 +15,15 @@ profile: quick  # or official: the durations and counts of MLPerf's rules
 quick_seconds: 5  # the least duration of a quick run
 scope: mlperf  # or end_to_end, which also times decoding and resizing
 latency_bound_ms: 100  # Server's bound on p99
+server_qps: null  # a fixed rate for Server; null searches for the highest
+offline_qps: null  # the rate that Offline expects; null measures it
+seeds:  # LoadGen's; these are MLPerf Inference v6.1's
+  qsl: 2085463073848966840
+  sample_index: 2747215439041700203
+  schedule: 16159082839903944936
+user_conf: null  # a file of LoadGen's own settings, which win over all of these
+user_conf_model: ssd  # the model's name in that file
+profile_layers: false  # also give each layer's time, precision and kernel
 
 runtime: auto  # torch, openvino or onnxruntime; auto follows the file, and a checkpoint is converted
 device: auto  # torch: cpu, cuda:N. openvino: CPU, GPU, NPU, AUTO. onnxruntime: a provider, such as cuda

@@ -2,6 +2,7 @@ defaults:
   - shared/hydra
   - data: default
   - evaluation: default
+  - adapter: null
   - _self_
 
 weights: null  # a checkpoint or any exported file

@@ -1,5 +1,6 @@
 defaults:
   - shared/hydra
+  - adapter: null
   - _self_
 
 source: null  # (required) an image, a video, a folder of them, a quoted glob, a camera's number or a stream's URL

@@ -20,8 +20,8 @@ from torchvision.ops import box_iou, nms
 from tqdm import tqdm
 
 from ssd.config.compose import compose
+from ssd.core.class_lists import coco_classes
 from ssd.data.dataset import open_dataset
-from ssd.reproduce.datasets import coco_classes
 
 COCO_NAMES = {
     "aeroplane": "airplane",

@@ -13,7 +13,7 @@ output_dir: null  # null makes a new folder under outputs/
 coco_root: null  # COCO images and labels, for the two checkpoints below
 ssdlite320: null  # a trained checkpoint of model=ssdlite320, with 80 classes
 ssd300: null  # a trained checkpoint of model=mlperf_ssd300, with 80 classes
-everyday: null  # a checkpoint of the default recipe, trained on data.root
+everyday: null  # a checkpoint or an OpenVINO export of the everyday model, trained on data.root
 preset: null  # a checkpoint of the fastest preset, trained on data.root
 stock_state: null  # the state dict of torchvision's SSDLite, trained on data.root
 scoring_images: 5000

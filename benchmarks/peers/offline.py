@@ -1,11 +1,11 @@
-"""LoadGen's Offline scenario, with normalisation and NMS, against OpenVINO's `benchmark_app` on the bare network."""
+"""LoadGen's Offline scenario, with real answers, against OpenVINO's `benchmark_app` on the same file and images."""
 
 import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import openvino as ov
+import numpy as np
 
 from benchmarks.peers.frame import Contest, Context, run_python
 from ssd.benchmark.conversion import convert_checkpoint
@@ -15,9 +15,8 @@ from ssd.config.benchmark import BenchmarkSettings
 from ssd.config.runtime import Precision
 from ssd.data.dataset import Dataset
 from ssd.errors import SsdError
-from ssd.export.program import STAGES
-from ssd.runtimes import open_runtime
-from ssd.runtimes.openvino_core import core
+from ssd.runtimes import CHECKPOINT_SUFFIXES, open_runtime
+from ssd.runtimes.scoring import load_sample
 
 _BENCHMARK_APP = "from openvino.tools.benchmark.main import main; main()"
 
@@ -27,11 +26,11 @@ def ssd300(context: Context) -> Iterator[Contest]:
 
 
 def everyday(context: Context) -> Iterator[Contest]:
-    yield _contest("the default model", context.files["everyday"], "auto", context.dataset(), context, 0.8)
+    yield _contest("the everyday model", context.files["everyday"], "auto", context.dataset(), context, 0.9)
 
 
 def _contest(
-    name: str, checkpoint: Path, precision: Precision, dataset: Dataset, context: Context, target: float
+    name: str, weights: Path, precision: Precision, dataset: Dataset, context: Context, target: float
 ) -> Contest:
     seconds = math.ceil(context.seconds)  # benchmark_app takes whole ones
     settings = BenchmarkSettings(
@@ -44,10 +43,12 @@ def _contest(
         scope="mlperf",
         latency_bound_ms=100,
     )
-    path = convert_checkpoint(checkpoint, settings, dataset, dataset.split("val"), context.scratch)
+    path = weights
+    if weights.suffix in CHECKPOINT_SUFFIXES:
+        path = convert_checkpoint(weights, settings, dataset, dataset.split("val"), context.scratch)
     workload = Workload(open_runtime(path, precision="auto", throughput=True), dataset.split("val"))
     workload.warm_up()
-    bare = _cut_out_network(path, workload.runtime.spec.input_size)
+    inputs = _input_arguments(workload, context.new_folder())
 
     def ours(_: int) -> float:
         result = measure(workload, "offline", settings, context.new_folder())
@@ -56,22 +57,19 @@ def _contest(
         return result.value
 
     def theirs(_: int) -> float:
-        output = run_python("-c", _BENCHMARK_APP, "-m", bare, "-d", "CPU", "-hint", "throughput", "-t", str(seconds))[1]
+        options = "-d", "CPU", "-hint", "throughput", "-t", str(seconds)
+        output = run_python("-c", _BENCHMARK_APP, "-m", path, *options, *inputs)[1]
         return float(re.findall(r"Throughput:\s*([\d.]+) FPS", output)[-1])
 
-    title = f"Offline with NMS, {name} in {workload.runtime.precision}"
-    return Contest(title, "images/s", {"LoadGen": ours}, {"benchmark_app, network alone": theirs}, target)
+    title = f"Offline, {name} in {workload.runtime.precision}"
+    return Contest(title, "images/s", {"LoadGen": ours}, {"benchmark_app": theirs}, target)
 
 
-def _cut_out_network(path: Path, size: tuple[int, int]) -> Path:
-    """The same layers and weights as a file of their own, with a static shape."""
-    model = core().read_model(path)
-    pixels, *raw = (output.get_node().input_value(0) for output in model.add_outputs(list(STAGES)))
-    parameter = ov.opset13.parameter([1, 3, *size], ov.Type.f32, "pixels")
-    for reader in pixels.get_target_inputs():
-        reader.replace_source_output(parameter.output(0))
-    network = ov.Model(raw, [parameter])
-    network.validate_nodes_and_infer_types()
-    bare = path.with_name("network.xml")
-    ov.save_model(network, bare, compress_to_fp16=False)
-    return bare
+def _input_arguments(workload: Workload, folder: Path) -> list[str]:
+    """The same images in turn, since the cost of NMS depends on them. By default it repeats one for each request."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in workload.loaded:
+        batch = load_sample(workload.runtime, workload.split, index).pixels[None]
+        np.save(folder / f"{index}.npy", batch)
+    shape = ",".join(map(str, batch.shape))
+    return ["-shape", f"[{shape}]", "-i", str(folder), "-inference_only", "false"]

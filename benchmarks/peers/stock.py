@@ -21,7 +21,7 @@ from ssd.models.detector import Detector
 from ssd.models.importers import to_torchvision
 from ssd.preprocess.host import stretch
 from ssd.runtimes.openvino_core import core, signal_stack_kept
-from ssd.runtimes.openvino_runtime import network_nodes
+from ssd.runtimes.openvino_layers import network_nodes
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """MLPerf's accuracy log. A detection is 7 float32s: sample index, ymin, xmin, ymax, xmax, score, label."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -9,7 +10,9 @@ from ssd.core.detections import Detections
 from ssd.core.structures import Split
 from ssd.errors import SsdError
 
-_SWAP_XY = [1, 0, 3, 2]
+ROW_BYTES = 28
+
+_BOX_COLUMNS = np.array([2, 1, 4, 3])  # of x1, y1, x2 and y2
 _EXACT_IN_FLOAT32 = 2**24
 
 
@@ -21,17 +24,23 @@ class _Entry(msgspec.Struct):
 class AccuracyLog:
     """Coordinates are fractions of the image. Labels are the data set's category ids, where a float holds them."""
 
-    def __init__(self, split: Split) -> None:
-        self._frames = np.tile(split.sizes, 2)
+    def __init__(self, split: Split, classes: int = 0) -> None:
+        """`classes` is how many labels the model has. Where the data has fewer, the log holds the model's own."""
+        self._frames = np.tile(split.sizes, 2).astype(np.float32)
         numeric = all(isinstance(key, int) and abs(key) <= _EXACT_IN_FLOAT32 for key in split.category_ids)
-        self._ids = np.array(split.category_ids if numeric else range(len(split.classes)))
+        count = max(classes, len(split.classes))
+        self.category_ids = np.array(
+            split.category_ids if numeric and count == len(split.classes) else range(count), np.int64
+        )
 
-    def encode(self, index: int, found: Detections) -> np.ndarray:
-        rows = np.empty((len(found), 7), np.float32)
-        rows[:, 0] = index
-        rows[:, 1:5] = (found.boxes / self._frames[index])[:, _SWAP_XY]
-        rows[:, 5] = found.scores
-        rows[:, 6] = self._ids[found.labels]
+    def encode(self, indices: Sequence[int], found: Sequence[Detections]) -> np.ndarray:
+        """The rows of all these images, one image after another."""
+        owners = np.repeat(indices, [len(each) for each in found])
+        rows = np.empty((len(owners), 7), np.float32)
+        rows[:, 0] = owners
+        rows[:, _BOX_COLUMNS] = np.concatenate([each.boxes for each in found]) / self._frames[owners]
+        rows[:, 5] = np.concatenate([each.scores for each in found])
+        rows[:, 6] = self.category_ids[np.concatenate([each.labels for each in found])]
         return rows
 
     def read(self, path: Path) -> list[Detections]:
@@ -42,10 +51,10 @@ class AccuracyLog:
             raise SsdError(f"LoadGen could not write {path}: is the disk full?") from error
         if len(data) != len(self._frames):
             raise SsdError(f"{path} covers {len(data)} of {len(self._frames)} images")
-        order = self._ids.argsort()
+        order = self.category_ids.argsort()
         detections = []
         for index, frame in enumerate(self._frames):
             rows = np.frombuffer(bytes.fromhex(data[index]), np.float32).reshape(-1, 7)
-            boxes = (rows[:, 1:5][:, _SWAP_XY] * frame).astype(np.float32)
-            detections.append(Detections(boxes, rows[:, 5], order[self._ids[order].searchsorted(rows[:, 6])]))
+            boxes = (rows[:, _BOX_COLUMNS] * frame).astype(np.float32)
+            detections.append(Detections(boxes, rows[:, 5], order[self.category_ids[order].searchsorted(rows[:, 6])]))
         return detections

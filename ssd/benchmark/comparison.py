@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ssd.benchmark.results import FILE_NAME, Results, Row, read_results
-from ssd.benchmark.tables import figures
+from ssd.benchmark.tables import figures, size_text
 from ssd.errors import SsdError
 
 
@@ -24,7 +24,12 @@ class Entry:
 
     def record(self) -> dict[str, Any]:
         offline = self.row.scenarios.get("offline")
-        columns = {"result": self.name, "model": self.row.model, "scope": self.results.scope}
+        columns = {
+            "result": self.name,
+            "model": self.row.model,
+            "input": size_text(self.row),
+            "scope": self.results.scope,
+        }
         return columns | figures(self.row) | {"batch": offline and offline.batch_size}
 
 
@@ -62,6 +67,8 @@ def caveats(entries: Sequence[Entry]) -> list[str]:
     flaws: dict[str, Callable[[Entry], bool]] = {
         "Untrained weights": lambda entry: not entry.row.trained,
         "Generated images": lambda entry: entry.results.data.synthetic,
+        "A bare network, with no decoding or NMS": lambda entry: entry.row.adapter == "bare",
+        "Run under an audit.config": lambda entry: bool(entry.results.audit_config),
         "INVALID by LoadGen": lambda entry: not all(result.valid for result in entry.row.scenarios.values()),
     }
     for flaw, applies in flaws.items():

@@ -11,9 +11,10 @@ import mlperf_loadgen as lg
 import numpy as np
 import psutil
 
+from ssd.benchmark.energy import EnergyMeter
 from ssd.benchmark.system import SystemUnderTest
 from ssd.benchmark.workload import Workload
-from ssd.config.benchmark import Scenario
+from ssd.config.benchmark import Scenario, official_name
 from ssd.errors import SsdError
 from ssd.system.progress import progress
 
@@ -29,6 +30,7 @@ class Run:
     samples: int
     noise: float | None  # the relative standard deviation of the rate, between fifths of the run
     peak_memory: int  # resident bytes of the whole process
+    joules: dict[str, float]  # by source, from the first query to the last answer
 
     @property
     def valid(self) -> bool:
@@ -43,10 +45,17 @@ class Run:
         return " ".join(" ".join(str(self.log[key]) for key in keys if key in self.log).split())
 
 
-def run_loadgen(workload: Workload, scenario: Scenario, folder: Path, accuracy: bool = False, **fields: Any) -> Run:
-    """Run with these fields of LoadGen's `TestSettings`, and leave its logs in `folder`."""
+def run_loadgen(
+    workload: Workload,
+    scenario: Scenario,
+    folder: Path,
+    accuracy: bool = False,
+    audit: Path | None = None,
+    **fields: Any,
+) -> Run:
+    """Run with these fields of LoadGen's `TestSettings`, under an `audit` file's, and leave its logs in `folder`."""
     settings = lg.TestSettings()
-    settings.scenario = getattr(lg.TestScenario, scenario.title().replace("_", ""))
+    settings.scenario = getattr(lg.TestScenario, official_name(scenario))
     settings.mode = lg.TestMode.AccuracyOnly if accuracy else lg.TestMode.PerformanceOnly
     for name, value in fields.items():
         setattr(settings, name, value)
@@ -55,21 +64,21 @@ def run_loadgen(workload: Workload, scenario: Scenario, folder: Path, accuracy: 
     logging.log_output.outdir = str(folder)
     logging.enable_trace = False
 
-    system = SystemUnderTest(workload, scenario, accuracy)
+    system = SystemUnderTest(workload, scenario)
     sut = lg.ConstructFastSUT(system.issue, system.flush)
     library = lg.ConstructQSL(len(workload.split), workload.capacity, system.load, lambda _: None)
-    finished = threading.Event()
+    finished, meter = threading.Event(), EnergyMeter()
 
     def test() -> None:
         try:
-            lg.StartTestWithLogSettings(sut, library, settings, logging)
+            lg.StartTestWithLogSettings(sut, library, settings, logging, str(audit or ""))
         finally:
             finished.set()
 
     # On a thread of its own, which leaves this one free to watch memory and to receive Ctrl-C.
     threading.Thread(target=test, daemon=True).start()
     try:
-        peak_memory = _watch(finished, system, f"{scenario} accuracy" if accuracy else scenario)
+        peak_memory = _watch(finished, system, meter, f"{scenario} accuracy" if accuracy else scenario)
     except KeyboardInterrupt as interrupt:
         system.failure = interrupt
         finished.wait()
@@ -81,7 +90,8 @@ def run_loadgen(workload: Workload, scenario: Scenario, folder: Path, accuracy: 
             log.unlink()
         raise system.failure
     samples = sum(count for _, count in system.completions)
-    return Run(folder, read_detail_log(folder), samples, _noise(system.completions), peak_memory)
+    joules = meter.between(system.started, max(system.completions)[0]) if system.started else {}
+    return Run(folder, read_detail_log(folder), samples, _noise(system.completions), peak_memory, joules)
 
 
 def read_detail_log(folder: Path) -> dict[str, Any]:
@@ -96,15 +106,18 @@ def read_detail_log(folder: Path) -> dict[str, Any]:
     return {event["key"]: event["value"] for event in events}
 
 
-def _watch(finished: threading.Event, system: SystemUnderTest, label: str) -> int:
+def _watch(finished: threading.Event, system: SystemUnderTest, meter: EnergyMeter, label: str) -> int:
+    """Follow the run's progress and energy, and return its peak memory."""
     process = psutil.Process()
     peak, seen = process.memory_info().rss, 0
     with progress(itertools.count(), label) as bar:
         while not finished.wait(_POLL_SECONDS):
             peak = max(peak, process.memory_info().rss)
+            meter.read()
             fresh = system.completions[seen:]
             seen += len(fresh)
             bar.update(sum(count for _, count in fresh))
+    meter.read()
     return max(peak, process.memory_info().rss)
 
 

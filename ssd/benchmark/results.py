@@ -6,9 +6,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from ssd.config.benchmark import Scenario, Scope
+from ssd.config.benchmark import Scenario, Scope, Seeds
 from ssd.core.spec import NmsSettings
 from ssd.errors import SsdError
+from ssd.runtimes.layers import Layer
 from ssd.system.files import read_result
 
 FILE_NAME = "benchmark.json"
@@ -34,6 +35,7 @@ class Performance(Struct, kw_only=True):
     streams: int
     batch_size: int
     peak_memory_mb: float  # resident, for the whole process
+    joules_per_image: dict[str, float] = {}  # by source, where RAPL or NVML can be read
     attempts: list[Attempt]  # every LoadGen run that was made, in order
 
 
@@ -41,6 +43,8 @@ class Row(Struct, kw_only=True):
     """One file on one runtime."""
 
     model: str
+    structure: str | None = None  # what tells it from other models of that name, such as its width
+    adapter: str | None = None  # for another tool's file; `bare` times the network and reads no output
     file: str
     sha256: str
     size_bytes: int
@@ -66,6 +70,7 @@ class Row(Struct, kw_only=True):
     images_per_s: float | None = None  # Offline's
     scenarios: dict[Scenario, Performance] = {}
     accuracy: dict[Scenario, dict[str, float | None]] = {}  # COCO's 12 numbers, from each accuracy log
+    layers: list[Layer] = []
 
 
 class Data(Struct):
@@ -83,6 +88,9 @@ class Results(Struct):
     versions: dict[str, str]
     data: Data
     rows: Annotated[list[Row], Meta(min_length=1)]
+    seeds: Seeds = Seeds(0, 0, 0)
+    user_conf: dict[Scenario, dict[str, float]] = {}  # the fields of LoadGen's settings that it set
+    audit_config: str | None = None  # the text of the audit.config that LoadGen followed
 
 
 def read_results(path: Path) -> Results:

@@ -4,17 +4,18 @@ import math
 import shutil
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ssd.benchmark.accuracy_log import AccuracyLog
+from ssd.benchmark.given import given_fields, seed_fields
 from ssd.benchmark.loadgen import Run, run_loadgen
 from ssd.benchmark.probe import probe, probe_saturated
 from ssd.benchmark.rates import highest_valid_rate
 from ssd.benchmark.results import Attempt, Performance
 from ssd.benchmark.workload import Workload
-from ssd.config.benchmark import BenchmarkSettings, Scenario
+from ssd.config.benchmark import BenchmarkSettings, Scenario, Seeds
 from ssd.core.detections import Detections
 
 # The fewest queries with which LoadGen's early stopping can vouch for p90, p99, and p99 with none late.
@@ -44,21 +45,27 @@ class Profile:
         return cls(seconds, 1, seconds / 5, seconds, 0.1, 180)
 
 
-def measure(workload: Workload, scenario: Scenario, settings: BenchmarkSettings, folder: Path) -> Performance:
+def measure(
+    workload: Workload, scenario: Scenario, settings: BenchmarkSettings, folder: Path, audit: Path | None = None
+) -> Performance:
     """Run a scenario in performance mode. `folder` gets the logs of the run that counts, untouched."""
+    given = seed_fields(settings.seeds) | given_fields(settings, scenario, len(workload.split))
+    profile = Profile.of(settings)
+    profile = replace(profile, seconds=given.pop("min_duration_ms", 1000 * profile.seconds) / 1000)
+    bound_ms = given.pop("server_target_latency_ns", 1e6 * settings.latency_bound_ms) / 1e6
     with tempfile.TemporaryDirectory() as scratch:
-        runs = _Runs(workload, scenario, Profile.of(settings), Path(scratch))
+        runs = _Runs(workload, scenario, profile, Path(scratch), given, audit)
         if scenario == "server":
-            run = runs.server(settings.latency_bound_ms / 1000)
+            run = runs.server(bound_ms / 1000)
         else:
             run = runs.offline() if scenario == "offline" else runs.stream()
         shutil.copytree(run.folder, folder, dirs_exist_ok=True)
     result = _summarise(run, scenario, workload, runs.attempts)
     if scenario == "server":
-        result.latency_bound_ms = settings.latency_bound_ms
-        result.noise = runs.profile.search_resolution / 2  # the rate is known no more finely than that
+        result.latency_bound_ms = bound_ms
+        result.noise = profile.search_resolution / 2  # the rate is known no more finely than that
         if not run.valid:
-            tail = f"p99 was {result.p99_ms:.1f} ms against a bound of {settings.latency_bound_ms:g} ms"
+            tail = f"p99 was {result.p99_ms:.1f} ms against a bound of {bound_ms:g} ms"
             result.reason = f"{tail}, which latency_bound_ms sets. {run.reason}"
     return result
 
@@ -71,33 +78,44 @@ def server_streams(workload: Workload, bound_ms: float) -> int:
     return streams
 
 
-def detect_through_loadgen(workload: Workload, scenario: Scenario, folder: Path) -> list[Detections]:
+def detect_through_loadgen(workload: Workload, scenario: Scenario, folder: Path, seeds: Seeds) -> list[Detections]:
     """Run a scenario in accuracy mode, and read every image's detections back from LoadGen's log."""
     rate = probe_saturated(workload, 0).images_per_s if scenario == "server" else 1
-    run_loadgen(workload, scenario, folder, accuracy=True, server_target_qps=rate)
+    run_loadgen(workload, scenario, folder, accuracy=True, server_target_qps=rate, **seed_fields(seeds))
     return AccuracyLog(workload.split).read(folder / "mlperf_log_accuracy.json")
 
 
+@dataclass
 class _Runs:
     """Runs of one scenario. A probe can be wrong on a busy machine, so an invalid run is planned again."""
 
-    def __init__(self, workload: Workload, scenario: Scenario, profile: Profile, scratch: Path) -> None:
-        self.workload, self.scenario, self.profile, self.scratch = workload, scenario, profile, scratch
-        self.attempts: list[Attempt] = []
+    workload: Workload
+    scenario: Scenario
+    profile: Profile
+    scratch: Path
+    given: dict[
+        str, Any
+    ]  # the user's fields of LoadGen's settings, which win. With a rate among them, there is one run
+    audit: Path | None
+    attempts: list[Attempt] = field(default_factory=list)
 
     def stream(self) -> Run:
+        key = f"{self.scenario}_expected_latency_ns"
+        if key in self.given:
+            return self._run(None, multi_stream_samples_per_query=_MULTI_STREAM_SAMPLES)
         samples = _MULTI_STREAM_SAMPLES if self.scenario == "multi_stream" else 1
         latency = probe(self.workload, self.profile.probe_seconds, batch_size=samples).latencies.min()
         for _ in range(_MAX_ATTEMPTS):
             # LoadGen draws its queries beforehand from this figure: too low a one merely draws spares.
-            latency /= 4
-            fields = {f"{self.scenario}_expected_latency_ns": latency * 1e9}
-            run = self._run(None, multi_stream_samples_per_query=_MULTI_STREAM_SAMPLES, **fields)
+            latency /= 2
+            run = self._run(None, multi_stream_samples_per_query=_MULTI_STREAM_SAMPLES, **{key: latency * 1e9})
             if run.valid:
                 break
         return run
 
     def offline(self) -> Run:
+        if rate := self.given.get("offline_expected_qps"):
+            return self._run(rate, min_query_count=self.profile.offline_samples)
         rate = probe_saturated(self.workload, self.profile.probe_seconds).images_per_s
         for attempt in range(1, _MAX_ATTEMPTS + 1):
             rate *= _HEADROOM**attempt
@@ -127,6 +145,8 @@ class _Runs:
         def affordable(rate: float) -> bool:
             return time.monotonic() - start + _MIN_QUERIES["server"] / rate < profile.search_budget
 
+        if rate := self.given.get("server_target_qps"):
+            return trial(rate, profile.seconds, patience=50)
         if alone.latencies.min() > bound:  # no rate can pass: a token run has LoadGen say so
             return trial(alone.images_per_s / 2, 0, min_query_count=_TOKEN_QUERIES)
         rate, run = highest_valid_rate(trial, capacity, profile.search_resolution, affordable)
@@ -142,7 +162,7 @@ class _Runs:
             "min_query_count": _MIN_QUERIES.get(self.scenario),
         }
         folder = self.scratch / str(len(self.attempts))
-        run = run_loadgen(self.workload, self.scenario, folder, **least | fields)
+        run = run_loadgen(self.workload, self.scenario, folder, audit=self.audit, **least | fields | self.given)
         self.attempts.append(Attempt(rate, run.valid))
         return run
 
@@ -174,5 +194,6 @@ def _summarise(run: Run, scenario: Scenario, workload: Workload, attempts: list[
         streams=workload.runtime.streams,
         batch_size=workload.runtime.batch_size,
         peak_memory_mb=run.peak_memory / 1e6,
+        joules_per_image={source: joules / run.samples for source, joules in run.joules.items()},
         attempts=attempts,
     )

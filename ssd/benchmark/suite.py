@@ -10,6 +10,7 @@ from ssd.benchmark.results import Row
 from ssd.benchmark.scenarios import detect_through_loadgen, measure, server_streams
 from ssd.benchmark.tables import scenario_line
 from ssd.benchmark.workload import Workload
+from ssd.config.adapter import Adapter
 from ssd.config.benchmark import BenchmarkSettings, Scenario
 from ssd.core.structures import Split
 from ssd.data.classes import align
@@ -20,22 +21,31 @@ from ssd.runtimes import import_back_end, open_runtime
 log = logging.getLogger(__name__)
 
 
-def benchmark_file(path: Path, split: Split, settings: BenchmarkSettings, folder: Path) -> Row:
+def benchmark_file(
+    path: Path,
+    split: Split,
+    settings: BenchmarkSettings,
+    folder: Path,
+    adapter: Adapter | None = None,
+    audit: Path | None = None,
+) -> Row:
     """LoadGen's logs go to `folder/SCENARIO`, and those of accuracy mode to `folder/SCENARIO/accuracy`."""
     scenarios = [name for name in get_args(Scenario) if name in settings.scenarios]
     # A quick run scores once, since scoring can take longer than all its timing.
     once = settings.profile == "quick" and "performance" in settings.modes
     scored = [] if "accuracy" not in settings.modes else scenarios[-1:] if once else scenarios
     split = split.as_listed()
-    loader, row = _Loader(path, split, settings), None
+    loader, row = _Loader(path, split, settings, adapter), None
     for name in scenarios:
         loader.load_for(name)
         row = row or _describe(loader, settings)
         if "performance" in settings.modes:
-            row.scenarios[name] = measure(loader.workload, name, settings, folder / name)
+            row.scenarios[name] = measure(loader.workload, name, settings, folder / name, audit)
             log.info("  %s", scenario_line(name, row.scenarios[name]))
         if name in scored and has_known_boxes(loader.workload.runtime.spec, split):
-            _score(row, loader.workload, name, folder / name / "accuracy")
+            found = detect_through_loadgen(loader.workload, name, folder / name / "accuracy", settings.seeds)
+            row.accuracy[name] = score(loader.workload.split, found).coco
+            row.AP, row.AP50 = row.accuracy[name]["AP"], row.accuracy[name]["AP50"]
         if peak := loader.workload.runtime.peak_device_memory_mb():
             row.device_memory_mb = max(peak, row.device_memory_mb or 0)
     assert row is not None
@@ -51,8 +61,8 @@ class _Loader:
 
     workload: Workload
 
-    def __init__(self, path: Path, split: Split, settings: BenchmarkSettings) -> None:
-        self.path, self._split, self._settings = path, split, settings
+    def __init__(self, path: Path, split: Split, settings: BenchmarkSettings, adapter: Adapter | None) -> None:
+        self.path, self._split, self._settings, self._adapter = path, split, settings, adapter
         self._loaded_with: dict[str, Any] | None = None
 
     def load_for(self, scenario: Scenario) -> None:
@@ -70,9 +80,10 @@ class _Loader:
             return
         if self._loaded_with:
             del self.workload  # so that the next one's memory is its own
-        import_back_end(self.path)  # before the clock: only a process's first load would pay for it
+        import_back_end(self.path, self._settings.runtime)  # before the clock: only a process's first load would pay
         start = time.perf_counter()
-        runtime = open_runtime(self.path, **self._settings.runtime_options() | changes)
+        options = self._settings.runtime_options() | changes
+        runtime = open_runtime(self.path, adapter=self._adapter, allow_bare=True, **options)
         self.load_seconds = time.perf_counter() - start
         runtime.reset_peak_device_memory()
         if has_known_boxes(runtime.spec, self._split):
@@ -81,21 +92,18 @@ class _Loader:
         self.first_call_ms = self.workload.warm_up()
 
 
-def _score(row: Row, workload: Workload, scenario: Scenario, folder: Path) -> None:
-    coco = score(workload.split, detect_through_loadgen(workload, scenario, folder)).coco
-    row.accuracy[scenario] = coco
-    row.AP, row.AP50 = coco["AP"], coco["AP50"]
-
-
 def _describe(loader: _Loader, settings: BenchmarkSettings) -> Row:
     path, workload = loader.path, loader.workload
     runtime, spec = workload.runtime, workload.runtime.spec
     log.info("Benchmarking %s: %s on %s, %s", path.name, runtime.name, runtime.device, runtime.precision)
+    size = sum(file.stat().st_size for file in provenance.model_files(path))
     return Row(
         model="/".join(str(part) for part in (spec.architecture, spec.options.get("backbone")) if part),
+        structure=f"{size / 1e6:.2g} MB" if runtime.foreign else provenance.structure(spec),
+        adapter=runtime.foreign.adapter.name if runtime.foreign else None,
         file=str(path),
         sha256=provenance.weights_hash(path),
-        size_bytes=sum(file.stat().st_size for file in provenance.model_files(path)),
+        size_bytes=size,
         trained=spec.trained,
         input_size=spec.input_size,
         classes=len(spec.classes),
@@ -109,4 +117,5 @@ def _describe(loader: _Loader, settings: BenchmarkSettings) -> Row:
         load_seconds=loader.load_seconds,
         first_call_ms=loader.first_call_ms,
         stages_ms=workload.breakdown(),
+        layers=workload.layers() if settings.profile_layers else [],
     )

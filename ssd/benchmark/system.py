@@ -1,5 +1,6 @@
 """The system under test: LoadGen's samples go into one queue, from which workers form batches."""
 
+import itertools
 import math
 import threading
 import time
@@ -8,19 +9,23 @@ from collections.abc import Sequence
 
 import mlperf_loadgen as lg
 
-from ssd.benchmark.accuracy_log import AccuracyLog
+from ssd.benchmark.accuracy_log import ROW_BYTES, AccuracyLog
 from ssd.benchmark.workload import Workload
 from ssd.config.benchmark import Scenario
+
+_OFFLINE_TURN_SECONDS = 0.05  # of work that a worker takes at once, so that it locks and answers seldom
 
 
 class SystemUnderTest:
     """For one LoadGen run. An exception must not cross LoadGen's C++ frames, so it is kept in `failure`."""
 
-    def __init__(self, workload: Workload, scenario: Scenario, accuracy: bool) -> None:
+    def __init__(self, workload: Workload, scenario: Scenario) -> None:
         self.failure: BaseException | None = None
         self.completions: list[tuple[float, int]] = []  # (time, samples) of each batch
+        self.started: float | None = None  # the time of the first query
         self._workload = workload
-        self._log = AccuracyLog(workload.split) if accuracy else None
+        self._log = AccuracyLog(workload.split, len(workload.runtime.spec.classes))
+        self._is_offline = scenario == "offline"
         self._waiting: deque[tuple[int, int]] = deque()  # (LoadGen's id, image index)
         self._changed = threading.Condition()
         self._closed = False
@@ -39,6 +44,7 @@ class SystemUnderTest:
             self.failure = error
 
     def issue(self, ids: Sequence[int], indices: Sequence[int]) -> None:
+        self.started = self.started or time.perf_counter()
         if not self._workers:  # one sample at a time gains nothing from a change of thread
             self._answer(ids, indices)
             return
@@ -59,29 +65,38 @@ class SystemUnderTest:
             worker.join()
 
     def _work(self) -> None:
-        while batch := self._take():
-            self._answer(*zip(*batch, strict=True))
+        batches = 1
+        while samples := self._take(batches):
+            start = time.perf_counter()
+            self._answer(*zip(*samples, strict=True))
+            if self._is_offline:  # where no sample's latency counts
+                fitting = batches * _OFFLINE_TURN_SECONDS / (time.perf_counter() - start)
+                batches = max(1, min(int(fitting), 2 * batches))
 
-    def _take(self) -> list[tuple[int, int]]:
-        """What is waiting, up to a batch and to one stream's share. A batch never waits to fill up."""
+    def _take(self, batches: int) -> list[tuple[int, int]]:
+        """What is waiting, up to so many batches and to one stream's share. A batch never waits to fill up."""
         runtime = self._workload.runtime
         with self._changed:
             while not self._waiting or (self.failure and self._hold_after_failure):
                 if self._closed:
                     return []
                 self._changed.wait()
-            count = min(runtime.batch_size, math.ceil(len(self._waiting) / runtime.streams))
+            fair_batches = max(1, len(self._waiting) // (runtime.batch_size * len(self._workers)))
+            count = min(
+                runtime.batch_size * min(batches, fair_batches), math.ceil(len(self._waiting) / runtime.streams)
+            )
             return [self._waiting.popleft() for _ in range(count)]
 
     def _answer(self, ids: Sequence[int], indices: Sequence[int]) -> None:
-        payloads = []  # these arrays must outlive the call that completes their samples
+        """The same answers in both modes, as the rules require."""
+        address, sizes = 0, [0] * len(ids)
         if self.failure is None:
             try:
-                detections = self._workload.run(indices)
-                if self._log:
-                    payloads = list(map(self._log.encode, indices, detections))
+                detections = self._workload.run(indices, spread=False)
+                rows = self._log.encode(indices, detections)  # which must outlive the call that completes them
+                address, sizes = rows.ctypes.data, [ROW_BYTES * len(found) for found in detections]
             except Exception as error:
                 self.failure = error
-        places = [(rows.ctypes.data, rows.nbytes) for rows in payloads] or [(0, 0)] * len(ids)
-        lg.QuerySamplesComplete([lg.QuerySampleResponse(key, *place) for key, place in zip(ids, places, strict=True)])
+        addresses = itertools.accumulate(sizes, initial=address)
+        lg.QuerySamplesComplete(list(map(lg.QuerySampleResponse, ids, addresses, sizes)))
         self.completions.append((time.perf_counter(), len(ids)))

@@ -10,7 +10,9 @@ from ssd.system.tables import render
 def figures(row: Row) -> dict[str, Any]:
     """A row's columns. Latencies are SingleStream's and images/s is Offline's, unless they say otherwise."""
     multi, server = row.scenarios.get("multi_stream"), row.scenarios.get("server")
+    offline = row.scenarios.get("offline")
     return {
+        "adapter": row.adapter,
         "runtime": row.runtime,
         "device": row.device,
         "precision": row.precision,
@@ -22,9 +24,31 @@ def figures(row: Row) -> dict[str, Any]:
         "images/s": row.images_per_s,
         "MultiStream p99 ms": multi and multi.p99_ms,
         "Server images/s": server.value if server and server.valid else None,
+        "J/image": sum(offline.joules_per_image.values()) if offline and offline.joules_per_image else None,
         "MB": row.size_bytes / 1e6,
         "INVALID": " ".join(name for name, result in row.scenarios.items() if not result.valid) or None,
     }
+
+
+def size_text(row: Row) -> str:
+    """Width by height."""
+    return f"{row.input_size[1]}x{row.input_size[0]}" if all(row.input_size) else "by image"
+
+
+def layer_records(row: Row) -> list[dict[str, Any]]:
+    """The slowest first."""
+    total = sum(layer.ms for layer in row.layers) or 1
+    return [
+        {
+            "layer": layer.name,
+            "kind": layer.kind,
+            "ms": layer.ms,
+            "%": 100 * layer.ms / total,
+            "precision": layer.precision,
+            "kernel": layer.kernel,
+        }
+        for layer in sorted(row.layers, key=lambda layer: -layer.ms)
+    ]
 
 
 def summary_table(rows: Sequence[Row]) -> str:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ssd.benchmark.probe import probe_saturated
 from ssd.benchmark.workload import Workload
+from ssd.config.adapter import Adapter
 from ssd.config.runtime import RuntimeSettings
 from ssd.config.tune import TuneSettings
 from ssd.core.structures import Split
@@ -54,8 +55,10 @@ class Trial:
 class Tuner:
     """AP depends on the file and precision, so each such variant is scored once, then timed in several shapes."""
 
-    def __init__(self, split: Split, settings: TuneSettings, reference_ap: float) -> None:
-        self.split, self.settings = split, settings
+    def __init__(
+        self, split: Split, settings: TuneSettings, reference_ap: float, adapter: Adapter | None = None
+    ) -> None:
+        self.split, self.settings, self._adapter = split, settings, adapter
         self.min_ap = settings.min_ap_ratio * reference_ap
         self.trials: list[Trial] = []
         self.skipped: list[str] = []
@@ -111,15 +114,14 @@ class Tuner:
         return time.monotonic() - self._start < share * 60 * self.settings.minutes
 
     def _runtime(self, weights: Path, settings: RuntimeSettings) -> Runtime:
-        return open_runtime(weights, throughput=self.settings.goal == "throughput", **settings.runtime_options())
+        throughput = self.settings.goal == "throughput"
+        return open_runtime(weights, throughput=throughput, adapter=self._adapter, **settings.runtime_options())
 
     def _try(self, weights: Path, settings: RuntimeSettings, ap: float | None) -> None:
         runtime = self._runtime(weights, settings)
         used = replace(settings, threads=runtime.threads, streams=runtime.streams, batch_size=runtime.batch_size)
-        if (
-            any((trial.weights, trial.precision) == (weights, runtime.precision) for trial in self.trials)
-            and ap is None
-        ):
+        tried = {(trial.weights, trial.settings.runtime, trial.precision) for trial in self.trials}
+        if ap is None and (weights, settings.runtime, runtime.precision) in tried:
             return  # `auto` turned out to be a precision that has been tried
         ap = average_precision(self.split, detect_split(runtime, self.split)) if ap is None else ap
         trial = Trial(weights, used, runtime.precision, runtime.device.lower() == "cpu", ap)

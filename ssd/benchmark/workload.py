@@ -15,10 +15,12 @@ from ssd.core.structures import Split
 from ssd.data.images import load_image, read_image
 from ssd.errors import SsdError
 from ssd.runtimes.base import Runtime
+from ssd.runtimes.layers import Layer
+from ssd.runtimes.sample import Sample
 from ssd.runtimes.scoring import load_sample
 from ssd.system.machine import usable_cores
 
-_BREAKDOWN_IMAGES = 9
+_BREAKDOWN_IMAGES, _PROFILED_IMAGES = 9, 16
 
 
 class Workload:
@@ -47,17 +49,10 @@ class Workload:
         with ThreadPoolExecutor(usable_cores()) as readers:
             self._held = dict(zip(indices, readers.map(self._read, indices), strict=True))
 
-    def run(self, indices: Sequence[int]) -> list[Detections]:
-        """All that is timed."""
-        if self.scope == "mlperf":
-            return self.runtime.run([self._held[index] for index in indices])
-        frames = (tuple(self.split.sizes[index].tolist()) for index in indices)
-        return self.runtime.run(
-            [
-                self.runtime.prepare(read_image(self._held[index], frame, None, self.split.decoding), frame)
-                for index, frame in zip(indices, frames, strict=True)
-            ]
-        )
+    def run(self, indices: Sequence[int], spread: bool = True) -> list[Detections]:
+        """All that is timed. A caller that is itself one of the workers does not `spread` it among them."""
+        samples = [self._held[index] if self.scope == "mlperf" else self._decoded(index) for index in indices]
+        return self.runtime.run(samples, spread)
 
     def warm_up(self) -> float:
         """Run each batch size, so that nothing compiles while timed. Returns the first call's milliseconds."""
@@ -81,6 +76,15 @@ class Workload:
         if share is None:
             return stages | {"network_and_postprocess": total}
         return stages | {"network": total * (1 - share), "postprocess": total * share}
+
+    def layers(self) -> list[Layer]:
+        samples = [load_sample(self.runtime, self.split, index) for index in self.loaded[:_PROFILED_IMAGES]]
+        return self.runtime.profile_layers(samples)
+
+    def _decoded(self, index: int) -> Sample:
+        width, height = self.split.sizes[index].tolist()
+        image = read_image(self._held[index], (width, height), None, self.split.decoding)
+        return self.runtime.prepare(image, (width, height))
 
     def _read(self, index: int) -> Any:
         if index in self._held:

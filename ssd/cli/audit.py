@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 def run(config: AuditConfig) -> Audit:
     assert config.weights
-    runtime = open_runtime(config.weights, throughput=True, **config.runtime_options())
+    runtime = open_runtime(config.weights, throughput=True, adapter=config.adapter, **config.runtime_options())
+    runtime.require_class_names()
     spec = runtime.spec
     require_real_data(spec, config.data)
     scored = scored_split(open_for(spec, config.data), config.data.split, spec, config.weights)

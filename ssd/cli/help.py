@@ -34,4 +34,6 @@ def _group_help(group: str, choice: str | None) -> str:
     text = (CONFIG_DIR / group / f"{choice}.yaml").read_text(encoding="utf-8").rstrip() if choice else ""
     options = group_options(group)
     choices = f"  # {group}={'|'.join(options)}" if len(options) > 1 else ""
+    if group == "adapter":
+        text = "# for another tool's ONNX or OpenVINO file; or a YAML file of your own. Unset, the one that fits"
     return f"{group}:{choices}\n{textwrap.indent(text, '  ')}".rstrip()

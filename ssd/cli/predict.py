@@ -29,7 +29,7 @@ def run(config: PredictConfig) -> PredictResult:
     live = sources[0].kind == "live"
     many = (len(sources) > 1 or sources[0].kind == "video" or config.tile is not None) and not live
     weights = config.weights or pretrained.DEFAULT
-    predictor = load(weights, throughput=many, iou=config.iou, **config.runtime_options())
+    predictor = load(weights, throughput=many, iou=config.iou, adapter=config.adapter, **config.runtime_options())
     selection = predictor.selection(options)
     if not predictor.runtime.spec.trained:
         log.warning("%s holds untrained weights", weights)

@@ -18,7 +18,7 @@ from ssd.data.for_model import Scored, has_known_boxes, open_for, scored_split
 from ssd.errors import SsdError
 from ssd.evaluation.metrics import overlap_caveat
 from ssd.export.scoring import average_precision
-from ssd.runtimes import CHECKPOINT_SUFFIXES, open_runtime, runtime_of
+from ssd.runtimes import CHECKPOINT_SUFFIXES, FILE_TYPES, open_runtime, runtime_of
 from ssd.runtimes.base import Runtime
 from ssd.runtimes.scoring import detect_split
 from ssd.system.files import new_output_dir, plain, write_bytes, write_result
@@ -36,20 +36,24 @@ _PRECISIONS: dict[str, tuple[Precision, ...]] = {
 
 def run(config: TuneConfig) -> dict[str, Any]:
     assert config.weights is not None
-    native = runtime_of(config.weights)
-    if config.weights.suffix not in CHECKPOINT_SUFFIXES and native not in config.runtimes:
-        raise SsdError(f"{config.weights} runs only on {native}, which `runtimes` leaves out")
-    runtime = open_runtime(config.weights, throughput=True, threads=config.threads)
+    able = _able_runtimes(config.weights, config)
+    runtime = open_runtime(config.weights, throughput=True, threads=config.threads, adapter=config.adapter)
+    runtime.require_class_names()
+    adapter = runtime.foreign.adapter if runtime.foreign else None
+    if config.weights.suffix == ".onnx" and not adapter:  # our own has a file for each runtime
+        able = [name for name in able if name == runtime.name]
     dataset = open_for(runtime.spec, config.data)
     scored = scored_split(dataset, config.data.split, runtime.spec, config.weights)
     folder = new_output_dir(config.output_dir, "tune")
     split, reference_ap = _reference(runtime, scored, config)
     del runtime  # so that the trials have the memory and the threads
-    tuner = Tuner(split, config, reference_ap)
-    best = tuner.search(_variants(config.weights, config, dataset, scored.split, folder))
+    tuner = Tuner(split, config, reference_ap, adapter)
+    best = tuner.search(_variants(config.weights, able, config, dataset, scored.split, folder))
 
     trials = [_record(trial, tuner, best) for trial in tuner.trials]
     chosen = best and plain({"weights": best.weights.absolute(), **best.settings.runtime_options()})
+    if chosen and adapter:
+        chosen["adapter"] = plain(adapter)
     result = {
         "goal": config.goal,
         "reference_AP": reference_ap,
@@ -73,6 +77,16 @@ def run(config: TuneConfig) -> dict[str, Any]:
     return result
 
 
+def _able_runtimes(weights: Path, config: TuneConfig) -> list[str]:
+    native = runtime_of(weights)
+    if weights.suffix in CHECKPOINT_SUFFIXES:
+        return list(config.runtimes)
+    able: list[str] = [name for name in FILE_TYPES[weights.suffix] if name in config.runtimes]
+    if able:
+        return able
+    raise SsdError(f"{weights} runs only on {native}, which `runtimes` leaves out")
+
+
 def _reference(runtime: Runtime, scored: Scored, config: TuneConfig) -> tuple[Split, float]:
     """The images to score on, and the AP that the floor is a share of."""
     split = scored.split
@@ -89,7 +103,9 @@ def _reference(runtime: Runtime, scored: Scored, config: TuneConfig) -> tuple[Sp
     return split, ap
 
 
-def _variants(weights: Path, config: TuneConfig, dataset: Dataset, scored: Split, folder: Path) -> Iterator[Variant]:
+def _variants(
+    weights: Path, runtimes: list[str], config: TuneConfig, dataset: Dataset, scored: Split, folder: Path
+) -> Iterator[Variant]:
     converts = weights.suffix in CHECKPOINT_SUFFIXES
 
     @cache
@@ -97,7 +113,7 @@ def _variants(weights: Path, config: TuneConfig, dataset: Dataset, scored: Split
         wanted = RuntimeSettings(runtime=runtime, device=config.device, precision="int8" if int8 else "auto")
         return convert_checkpoint(weights, wanted, dataset, scored, folder) if converts else weights
 
-    for runtime in config.runtimes if converts else [runtime_of(weights)]:
+    for runtime in runtimes:
         for precision in _PRECISIONS[runtime]:
             if precision != "int8" or converts:
                 settings = RuntimeSettings(

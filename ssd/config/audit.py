@@ -3,6 +3,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from ssd.config.adapter import Adapter
 from ssd.config.data import DataSettings
 from ssd.config.runtime import RuntimeSettings
 
@@ -15,6 +16,7 @@ class AuditConfig(RuntimeSettings, frozen=True, kw_only=True):
     """
 
     weights: Path | None
+    adapter: Adapter | None = None
     output_dir: Path | None
     shown: Annotated[int, Meta(ge=1, le=5000)]
     data: DataSettings

@@ -48,8 +48,8 @@ class Request:
 
     def hydra_overrides(self, overrides: Sequence[str], sweeps: bool = False) -> list[str]:
         """`overrides` as Hydra must get them. It registers `values` with Hydra."""
+        overrides, values = _with_adapter(overrides, self.values)
         words = [for_hydra(word, field_types(self.command.schema), sweeps) for word in overrides]
-        values = dict(self.values)
         architecture = select(values, "model.architecture")
         if architecture and any(split_override(word)[0] == "model" for word in words):
             del values["model"]  # a whole model, which the overrides replace
@@ -143,6 +143,24 @@ def with_file(request: Request, path: Path) -> Request:
         if name not in _SAFE_RESOLVERS:
             raise SsdError(f"{path} uses the resolver {name}, and a --config file is plain data; {_USE_HYDRA}")
     return replace(request, values=merge(node, request.values))
+
+
+def _with_adapter(overrides: Sequence[str], values: Tree) -> tuple[list[str], Tree]:
+    """An adapter's name becomes Hydra's choice from that group, and the user's own file joins the values."""
+    words = [word for word in overrides if not word.startswith("adapter=")]
+    typed = [split_override(word)[1] for word in overrides if word.startswith("adapter=")]
+    choice = typed[-1] if typed else values.get("adapter")
+    if not isinstance(choice, str):
+        return words, dict(values)
+    values = {key: value for key, value in values.items() if key != "adapter"}
+    if not choice.lower().endswith((".yaml", ".yml")):
+        return [f"adapter={choice}", *words], values
+    path = Path(choice).expanduser()
+    settings = {"name": path.stem} | read_settings(path)
+    if "${" in str(settings):
+        raise SsdError(f"{path} is plain data, and cannot use ${{...}}")
+    _refuse_targets(settings, path)
+    return words, values | {"adapter": settings}
 
 
 _USE_HYDRA = "give that on the command line, or in an experiment file under --config-dir"

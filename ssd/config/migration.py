@@ -51,6 +51,14 @@ def upgrade(tree: Tree, folder: Path) -> None:
     tree |= {"teacher": {"name": None, "weight": 4.0}, "callbacks": []}
     if tree["benchmark"]["precision"] == "auto" and not (folder / "benchmark").exists():
         tree["benchmark"]["precision"] = "fp32"  # the default follows ssd.load's
+    tree["benchmark"] |= {
+        "server_qps": None,
+        "offline_qps": None,
+        "seeds": {"qsl": 0, "sample_index": 0, "schedule": 0},
+        "user_conf": None,
+        "user_conf_model": "ssd",
+        "profile_layers": False,
+    }
     tree["evaluation"]["voc"] = False
     tree["export"]["model_api"] = False
     tree["loss"]["criterion"] = None

@@ -14,7 +14,7 @@ from ssd.core.code import Code
 from ssd.errors import SsdError
 
 _HYDRA_PATHS = ("hydra.run.dir", "hydra.sweep.dir")
-_OPEN_MAPPINGS = ("data.classes", "min_score")  # whose keys are class names
+_OPEN_MAPPINGS = ("data.classes", "min_score", "system")  # whose keys are the user's own, such as class names
 _TEXTS = ("source",)  # a path, a glob, a camera's number or a URL
 
 
@@ -34,6 +34,9 @@ def for_hydra(override: str, known: Mapping[str, Any], sweeps: bool) -> str:
         choices = _split(text) if sweeps and not _exists(text) else [text]
         paths = (_path_value(choice, is_sequence(known.get(key))) for choice in choices)
         return f"{override.partition('=')[0]}={','.join(paths)}"
+    if key.startswith("adapter."):  # an adapter's file gives only the settings that it needs
+        is_file = key == "adapter.classes" and _exists(text)
+        return f"++{key}={quoted(literal(text)) if is_file else text}"
     open_keys = [*_OPEN_MAPPINGS, *(name for name, hint in known.items() if hint == Code | None)]
     if any(f"{key}.".startswith(f"{name}.") for name in open_keys):
         return f"++{key}={text}"

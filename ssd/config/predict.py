@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from ssd.config.adapter import Adapter
 from ssd.config.runtime import RuntimeSettings
 from ssd.core.spec import Count, Fraction, Record
 
@@ -31,6 +32,7 @@ class PredictConfig(RuntimeSettings, frozen=True, kw_only=True):
     """
 
     weights: Path | None
+    adapter: Adapter | None = None
     source: str | int | None
     output_dir: Path | None
     draw: bool

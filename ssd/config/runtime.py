@@ -1,8 +1,9 @@
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, structs
 
+from ssd.config.adapter import Adapter
 from ssd.core.spec import Count, Fraction, ModelSpec, Record
 
 RuntimeName = Literal["auto", "torch", "openvino", "onnxruntime"]
@@ -38,3 +39,12 @@ class NmsChanges(Record, frozen=True, kw_only=True):
         if self.max_detections and spec.nms.candidate_scope == "image":
             changes["candidates"] = max(spec.nms.candidates, self.max_detections)
         return structs.replace(spec, nms=structs.replace(spec.nms, **changes))
+
+
+class Loading(NamedTuple):
+    """All that a back end is told when it opens a file."""
+
+    settings: RuntimeSettings
+    throughput: bool = False  # whether what is unset is chosen for many images, or for the latency of one
+    nms: NmsChanges = NmsChanges()
+    adapter: Adapter | None = None

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torchvision.models.detection.ssd import SSD, SSDHead
 
 from ssd.config.model import ModelSettings
+from ssd.core.class_lists import NO_CLASS, coco_classes, coco_classes_by_id, open_images_classes
 from ssd.core.steps import Normalize
 from ssd.errors import SsdError
 from ssd.models import build_detector, make_spec
 from ssd.models.detector import Detector
 from ssd.models.heads import MultiboxHead
-from ssd.models.references.classes import coco_classes, coco_classes_by_id, open_images_classes
 from ssd.models.references.torchvision_ssd import box_generator
 
 log = logging.getLogger(__name__)
@@ -125,7 +125,7 @@ def _class_names(count: int, given: Sequence[str] | None) -> Sequence[str]:
             raise SsdError(f"these weights need {count} distinct class names, and {len(set(given))} were given")
         return given
     # torchvision has a column for every COCO id. The unused ones are part of its softmax, so they stay.
-    by_id = coco_classes_by_id()
+    by_id = [f"unused-{number}" if name == NO_CLASS else name for number, name in enumerate(coco_classes_by_id())]
     for names in (coco_classes(), by_id[1:], by_id, open_images_classes()):
         if len(names) == count:
             log.info("%d classes, taken to be %s, ...; classes=[a,b] names others", count, ", ".join(names[:3]))

@@ -20,7 +20,8 @@ from ssd.prediction.selection import Selection
 from ssd.prediction.sources import find_sources, is_live
 from ssd.prediction.tiling import Window, merge, windows
 from ssd.runtimes import open_runtime
-from ssd.runtimes.base import Runtime, Sample
+from ssd.runtimes.base import Runtime
+from ssd.runtimes.sample import Sample
 from ssd.system.files import plain
 
 MinScore = float | Mapping[str, float] | None
@@ -32,7 +33,8 @@ def load(path: str | os.PathLike[str], device: str = "auto", precision: str = "f
     """Open a checkpoint or any exported file.
 
     `precision` is fp32, bf16, fp16, or auto for the fastest that is native to the device. `options` are
-    `threads`, `streams`, `batch_size`, `cache_dir`, and `throughput=True` to favour lists over single images.
+    `threads`, `streams`, `batch_size`, `cache_dir`, `throughput=True` to favour lists over single images, and for
+    another tool's file, `adapter`.
     """
     if not isinstance(path, str | os.PathLike):
         raise SsdError(f"ssd.load takes the path of a checkpoint or an export, not {type(path).__name__}")

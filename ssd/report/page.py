@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 
 from ssd.benchmark import provenance
+from ssd.benchmark.tables import layer_records
 from ssd.core.structures import Split
 from ssd.evaluation.coco import COCO_LIMIT
 from ssd.evaluation.measure import fraction
@@ -26,6 +27,7 @@ def write_report(run_dir: Path, split: Split | None) -> Path:
         **vars(run),
         analysis=run.metrics and run.metrics.analysis,
         fastest=run.benchmark and verdict.fastest_accurate(run.benchmark.rows, _comparable_ap(run)),
+        layer_records=layer_records,
         picture=partial(picture, split),
         machine=run.benchmark.machine if run.benchmark else provenance.machine(),
         versions=run.benchmark.versions if run.benchmark else provenance.versions(),

@@ -51,7 +51,7 @@ def read_run(folder: Path) -> Run:
         metrics=_read(folder / "metrics.json", Metrics),
         data=_read(folder / "data_check.json", DataCheck),
         export=_read(folder / "export" / "export.json", ExportResult),
-        benchmark=_read(folder / "benchmark" / BENCHMARK_FILE, Results),
+        benchmark=_read(folder / "benchmark" / BENCHMARK_FILE, Results) or _read(folder / BENCHMARK_FILE, Results),
     )
 
 

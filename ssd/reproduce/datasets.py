@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ssd.core.class_lists import coco_classes, open_images_classes, voc_classes
 from ssd.core.structures import Split
-from ssd.models.references.classes import coco_classes, open_images_classes, voc_classes
 
 
 @dataclass(frozen=True)

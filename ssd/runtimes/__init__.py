@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ssd.config.runtime import NmsChanges, RuntimeSettings
+from ssd.config.runtime import Loading, NmsChanges, RuntimeSettings
 from ssd.core.code import Code
 from ssd.errors import SsdError
 from ssd.runtimes import forks
@@ -16,29 +16,32 @@ from ssd.runtimes import forks
 if TYPE_CHECKING:
     from ssd.runtimes.base import Runtime
 
-# Suffix -> the runtime's name, and the module whose `load(path, settings, throughput, nms)` opens such a file.
+# Suffix -> each runtime that reads such a file, the usual one first, and the module with its `load(path, loading)`.
 FILE_TYPES = {
-    ".pt": ("torch", "ssd.runtimes.torch_runtime"),
-    ".safetensors": ("torch", "ssd.runtimes.torch_runtime"),
-    ".pt2": ("torch", "ssd.runtimes.torch_program"),
-    ".xml": ("openvino", "ssd.runtimes.openvino_runtime"),
-    ".onnx": ("onnxruntime", "ssd.runtimes.onnx_runtime"),
+    ".pt": {"torch": "ssd.runtimes.torch_runtime"},
+    ".safetensors": {"torch": "ssd.runtimes.torch_runtime"},
+    ".pt2": {"torch": "ssd.runtimes.torch_program"},
+    ".xml": {"openvino": "ssd.runtimes.openvino_runtime"},
+    ".onnx": {"onnxruntime": "ssd.runtimes.onnx_runtime", "openvino": "ssd.runtimes.openvino_runtime"},
 }
 CHECKPOINT_SUFFIXES = (".pt", ".safetensors")
 
 
-def runtime_of(path: Path) -> str:
+def runtime_of(path: Path, wanted: str = "auto") -> str:
     """The name of the runtime that reads this file."""
     if not path.is_file():
         raise SsdError(f"no such file: {path}")
     if path.suffix not in FILE_TYPES:
         raise SsdError(f"{path} is not a checkpoint or an export: expected {', '.join(FILE_TYPES)}")
-    return FILE_TYPES[path.suffix][0]
+    able = list(FILE_TYPES[path.suffix])
+    if wanted not in ("auto", *able):
+        raise SsdError(f"{path} runs on {' or '.join(able)}, not {wanted}: `ssd export` writes a file for each runtime")
+    return able[0] if wanted == "auto" else wanted
 
 
-def import_back_end(path: Path) -> ModuleType:
-    runtime_of(path)  # refuses any other kind of file
-    return import_module(FILE_TYPES[path.suffix][1])
+def import_back_end(path: Path, wanted: str = "auto") -> ModuleType:
+    name = runtime_of(path, wanted)  # which refuses any other kind of file
+    return import_module(FILE_TYPES[path.suffix][name])
 
 
 def open_runtime(
@@ -49,13 +52,18 @@ def open_runtime(
     *,
     throughput: bool = False,
     backbone: Any = None,
+    adapter: Any = None,
+    allow_bare: bool = False,
     **options: Any,
 ) -> "Runtime":
     """Load a model. `options` are the other fields of `RuntimeSettings`, and those of `NmsChanges`.
 
     What is left unset is chosen for the latency of one image, or with `throughput` for many images.
-    `backbone` is the user's own, for a checkpoint that was trained with it.
+    `backbone` is the user's own, for a checkpoint that was trained with it. `adapter` is for another tool's file:
+    a name, a YAML file or its settings. `allow_bare` accepts a network whose outputs cannot be read.
     """
+    from ssd.runtimes.adapters.catalogue import as_adapter
+
     chosen = {"runtime": runtime, "device": device, "precision": precision, **options}
     changes = {name: chosen.pop(name) for name in NmsChanges.__struct_fields__ if name in chosen}
     try:
@@ -63,12 +71,19 @@ def open_runtime(
         settings = msgspec.convert(chosen, RuntimeSettings, dec_hook=lambda _, value: Path(value))
     except msgspec.ValidationError as error:
         raise SsdError(f"invalid runtime setting: {error}") from error
-    native = runtime_of(path)
-    if runtime not in ("auto", native):
-        raise SsdError(f"{path} runs on {native}, not {runtime}: `ssd export` writes a file for each runtime")
+    native = runtime_of(path, runtime)
+    if adapter and native == "torch":
+        raise SsdError(f"an adapter is for an ONNX or OpenVINO file, and {path} is neither")
     forks.check(native)
     with _providing(backbone):
-        opened: Runtime = import_back_end(path).load(path, settings, throughput, nms)
+        loading = Loading(settings, throughput, nms, as_adapter(adapter))
+        opened: Runtime = import_back_end(path, native).load(path, loading)
+    if opened.foreign and not opened.foreign.reader and not allow_bare:
+        outputs = "; ".join(map(str, opened.outputs))
+        raise SsdError(
+            f"{path} holds no classes or settings, and no adapter reads its outputs ({outputs}): "
+            "give adapter=NAME, or a YAML file of your own"
+        )
     opened.finish_nms(nms, path)
     if opened.waits_for_threads:
         forks.note_threads(native)

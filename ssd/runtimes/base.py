@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import cv2
 import msgspec
@@ -19,17 +18,14 @@ from ssd.core.overlap import survivors_across_classes
 from ssd.errors import SsdError
 from ssd.preprocess.host import only_stretches, stretch
 from ssd.runtimes import forks
+from ssd.runtimes.adapters import feeding
+from ssd.runtimes.layers import Layer
+from ssd.runtimes.sample import Sample
 from ssd.runtimes.signature import Signature
 from ssd.runtimes.tensors import TensorSpec, element_type
 
 _IMAGE = TensorSpec("image", element_type("numpy", "uint8"), (None, None, 3), "HWC")
-
-
-class Sample(NamedTuple):
-    """An image that is ready for the model."""
-
-    pixels: np.ndarray  # in the model's own layout and channel order
-    to_source: np.ndarray  # float32 4, the factors from boxes on `pixels` to boxes on the source
+_NOTHING = Detections(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64))
 
 
 class Runtime(ABC):
@@ -47,13 +43,14 @@ class Runtime(ABC):
     _across_classes = False  # whether NMS across classes is left to the host
 
     def __init__(self, signature: Signature, batch_size: int) -> None:
-        self.spec, self.io = signature.spec, signature.io
+        self.spec, self.io, self.foreign = signature.spec, signature.io, signature.foreign
         self.input, self.outputs = signature.input, signature.outputs
         self.batch_size = self.input.length("N") or batch_size
         height, width = self.spec.input_size
         size = (self.input.length("H") or height, self.input.length("W") or width)
         # Resizing on the host lets images of mixed sizes share a batch and a static graph.
-        self.host_size = size if only_stretches(self.spec) else None
+        resized_on_host = self.foreign.adapter.input.size if self.foreign else only_stretches(self.spec)
+        self.host_size = size if resized_on_host else None
         self._pools: dict[int, ThreadPoolExecutor] = {}
         self._host_spec = msgspec.structs.replace(self.spec, input_size=size)
 
@@ -67,11 +64,24 @@ class Runtime(ABC):
     def finish_nms(self, changes: NmsChanges, path: Path) -> None:
         """Do on the host what `changes` ask of an export's NMS, besides the IoU, which its back end has set."""
         own, wanted = self.spec.nms, changes.applied_to(self.spec).nms
+        reader = self.foreign and self.foreign.reader
+        if reader and reader.head.needs_nms:  # all of it is the host's
+            self.spec = changes.applied_to(self.spec)
+            return
+        if self.foreign and (wanted.iou != own.iou or wanted.max_detections > own.max_detections):
+            raise SsdError(f"{path} chooses its own detections: export it again with these settings, by its own tool")
         if wanted.max_detections > own.max_detections or own.agnostic > wanted.agnostic:
             limit = f"{own.max_detections} detections at most" + ", across classes" * own.agnostic
             raise SsdError(f"{path} was exported to keep {limit}: export its checkpoint again with these settings")
         self._across_classes = wanted.agnostic and not own.agnostic
         self.spec = changes.applied_to(self.spec)
+
+    def require_class_names(self) -> None:
+        """Scoring matches classes by name."""
+        if self.foreign and not self.foreign.named:
+            raise SsdError(
+                "this file names no classes: give adapter.classes=[a,b], a text file, or a list such as coco"
+            )
 
     def infer(self, batch: np.ndarray) -> dict[str, np.ndarray]:
         """The model exactly as stored: its `image` input in, its outputs by name out."""
@@ -88,6 +98,9 @@ class Runtime(ABC):
         is_bgr = isinstance(image, np.ndarray) and image.ndim == 3 and image.strides[2] < 0
         image = _IMAGE.check(image[..., ::-1] if is_bgr else image)
         width, height = frame or (image.shape[1], image.shape[0])
+        if self.foreign:
+            rgb = cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if is_bgr else image
+            return feeding.prepare(rgb, (width, height), self.foreign.adapter.input, self.input)
         if self.host_size:
             image = stretch(image, self._host_spec)
         to_source = np.array([width / image.shape[1], height / image.shape[0]] * 2, np.float32)
@@ -97,14 +110,25 @@ class Runtime(ABC):
             image = image.transpose(2, 0, 1)
         return Sample(np.ascontiguousarray(image), to_source)
 
-    def run(self, samples: Sequence[Sample]) -> list[Detections]:
-        """The work that MLPerf times: normalisation, the network, decoding and NMS."""
+    def run(self, samples: Sequence[Sample], spread: bool = True) -> list[Detections]:
+        """The work that MLPerf times: the network, decoding and NMS. `spread` shares it among the workers."""
         if self.io.raw:
             raise SsdError("this model was exported with raw heads and gives no detections: export it with NMS")
         forks.check(self.name)
         batches = list(self._batches(samples))
-        apply = self._pool(os.getpid()).map if self.workers > 1 and len(batches) > 1 else map
-        return [found for batch in apply(self._run_batch, batches) for found in batch]
+        apply = self._pool(os.getpid()).map if spread and self.workers > 1 and len(batches) > 1 else map
+        if self.foreign:  # its outputs may be large, so each is read at once
+            return [found for batch in apply(self._run_foreign, batches) for found in batch]
+        # The network empties the CPU's caches, so Python's part is quicker in one go, after all the batches.
+        outputs = list(apply(self._execute, map(self._stacked, batches)))
+        return [found for each in zip(batches, outputs, strict=True) for found in self._unpacked(*each)]
+
+    def profile_layers(self, samples: Sequence[Sample]) -> list[Layer]:
+        """Each layer's mean time for a batch, over a batch of each of these. The first only warms up."""
+        return self._profile([self._stacked([sample] * self.batch_size) for sample in [samples[0], *samples]])
+
+    def _profile(self, batches: Sequence[np.ndarray]) -> list[Layer]:
+        raise SsdError(f"{self.name} cannot time its layers")
 
     def postprocess_share(self, samples: Sequence[Sample]) -> float | None:
         """The part of `run`'s time that follows the network, on these one by one. None if it cannot be told."""
@@ -136,16 +160,41 @@ class Runtime(ABC):
             while batch := list(itertools.islice(alike, self.batch_size)):
                 yield batch
 
-    def _run_batch(self, samples: list[Sample]) -> list[Detections]:
+    def _stacked(self, samples: list[Sample]) -> np.ndarray:
         pixels = [sample.pixels for sample in samples]
         size = next(size for size in self.batch_sizes if size >= len(pixels))
         batch = pixels[0][None] if size == 1 else np.stack(pixels + pixels[-1:] * (size - len(pixels)))
-        boxes, scores, labels, counts = self._execute(self.input.check(batch))
-        found = []
+        return self.input.check(batch if "N" in self.input.layout else batch[0])
+
+    def _feed(self, batch: np.ndarray) -> dict[str, np.ndarray]:
+        """Every input of another tool's model, by name. A mask has the images' count, and their height and width."""
+        assert self.foreign is not None
+        lengths = dict(zip(self.input.layout, batch.shape, strict=True))
+        inputs = {self.input.name: batch}
+        for other in self.foreign.other_inputs:
+            like_mask = [lengths.get("N", 1), *[1] * (len(other.shape) - 3), lengths["H"], lengths["W"]]
+            shape = [length or default for length, default in zip(other.shape, like_mask, strict=False)]
+            inputs[other.name] = np.ones(shape, other.dtype)
+        return inputs
+
+    def _unpacked(self, samples: list[Sample], outputs: Sequence[np.ndarray]) -> Iterator[Detections]:
+        boxes, scores, labels, counts = outputs
         for row, (sample, count) in enumerate(zip(samples, counts.tolist(), strict=False)):
             own_labels = labels[row, :count].astype(np.int64, copy=False)
-            each = Detections(boxes[row, :count] * sample.to_source, scores[row, :count], own_labels)
-            if self._across_classes:
-                each = each[survivors_across_classes(each.boxes, each.labels, self.spec.nms.iou)]
-            found.append(each[: self.spec.nms.max_detections] if len(each) > self.spec.nms.max_detections else each)
-        return found
+            yield self._limited(Detections(boxes[row, :count] * sample.to_source, scores[row, :count], own_labels))
+
+    def _run_foreign(self, samples: list[Sample]) -> list[Detections]:
+        assert self.foreign is not None
+        batch, reader = self._stacked(samples), self.foreign.reader
+        outputs = self._execute(batch)
+        if reader is None:
+            return [_NOTHING] * len(samples)
+        size = batch.shape[self.input.layout.index("W")], batch.shape[self.input.layout.index("H")]
+        found = (reader.read(outputs, row, sample, size, self.spec.nms) for row, sample in enumerate(samples))
+        return list(map(self._limited, found))
+
+    def _limited(self, found: Detections) -> Detections:
+        nms = self.spec.nms
+        if self._across_classes:
+            found = found[survivors_across_classes(found.boxes, found.labels, nms.iou)]
+        return found[: nms.max_detections] if len(found) > nms.max_detections else found

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -12,14 +12,16 @@ import numpy as np
 import openvino as ov
 from msgspec.structs import replace
 
-from ssd.config.runtime import NmsChanges, RuntimeSettings
+from ssd.config.runtime import Loading, RuntimeSettings
 from ssd.errors import SsdError
-from ssd.runtimes.base import Runtime, Sample
-from ssd.runtimes.openvino_core import all_nodes, core
-from ssd.runtimes.openvino_seal import check_seal
+from ssd.runtimes.adapters.fitting import signature_of
+from ssd.runtimes.base import Runtime
+from ssd.runtimes.layers import Layer
+from ssd.runtimes.openvino_core import core
+from ssd.runtimes.openvino_file import describe, is_ours, read_model, set_iou
+from ssd.runtimes.openvino_layers import network_nodes, time_layers
 from ssd.runtimes.openvino_split import Request, around, network_of
-from ssd.runtimes.signature import IO_KEY, MODEL_API_OUTPUT, OUTPUT_LAYOUTS, SPEC_KEY, Port, read_signature
-from ssd.runtimes.tensors import element_type
+from ssd.runtimes.sample import Sample
 
 log = logging.getLogger(__name__)
 
@@ -32,22 +34,17 @@ class OpenVinoRuntime(Runtime):
 
     name = "openvino"
 
-    def __init__(self, path: Path, settings: RuntimeSettings, throughput: bool, iou: float | None = None) -> None:
-        self._path = path
-        self._target = pick_device(settings.device)
-        settings = settings_for(self._target, settings)
-        self._model = _read_model(path)
-        for result in self._model.get_results()[len(OUTPUT_LAYOUTS) :]:
-            if MODEL_API_OUTPUT in result.output(0).get_names():
-                self._model.remove_result(result)
-        if iou is not None:
-            _set_iou(self._model, iou)
-        stored = self._model.get_rt_info()
-        metadata = {key: stored[key].astype(str) for key in (SPEC_KEY, IO_KEY) if key in stored}
-        ports = map(_port, self._model.inputs), map(_port, self._model.outputs)
-        super().__init__(read_signature(path, metadata, *ports), settings.batch_size or 1)
+    def __init__(self, path: Path, model: ov.Model, loading: Loading) -> None:
+        self._path, self._model = path, model
+        self._target = pick_device(loading.settings.device)
+        settings = settings_for(self._target, loading.settings)
+        if loading.nms.iou is not None:
+            set_iou(model, loading.nms.iou)
+        file = describe(path, model)
+        super().__init__(signature_of(file, loading.adapter), settings.batch_size or 1)
+        self._input_names = list(file.inputs)
         self.static = self.host_size is not None
-        self._properties = _properties(self._target, settings, throughput)
+        self._properties = _properties(self._target, settings, loading.throughput)
         self._compiling = threading.Lock()
         self._models: dict[Shape, ov.CompiledModel] = {}
         self._idle: dict[Shape, SimpleQueue[Request]] = {}
@@ -55,19 +52,23 @@ class OpenVinoRuntime(Runtime):
 
     def postprocess_share(self, samples: Sequence[Sample]) -> float | None:
         """From OpenVINO's own counters."""
-        if self._target != "CPU":
+        if self._target != "CPU" or self.foreign:
             return None
         compiled = self._compile(self._main_shape(), PERF_COUNT=True)
-        graph = compiled.get_runtime_model()
+        batches = [self._stacked([sample] * self.batch_size) for sample in [samples[0], *samples]]
+        layers, graph = time_layers(compiled, batches), compiled.get_runtime_model()
         network = network_nodes(graph, lambda node: node.get_rt_info()["layerType"] == "Convolution")
-        request = compiled.create_infer_request()
-        totals = []  # (network, all) seconds so far: the counters are running means
-        for count, sample in enumerate([samples[0], *samples], start=1):
-            request.infer(np.stack([sample.pixels] * self.batch_size))
-            times = {entry.node_name: count * entry.real_time.total_seconds() for entry in request.profiling_info}
-            totals.append((sum(times.get(name, 0) for name in network), sum(times.values())))
-        inside, whole = np.diff(totals, axis=0).T  # which leaves out the first, cold call
-        return float(np.median(1 - inside / whole).clip(0, 1))
+        return 1 - sum(layer.ms for layer in layers if layer.name in network) / sum(layer.ms for layer in layers)
+
+    def _profile(self, batches: Sequence[np.ndarray]) -> list[Layer]:
+        compiled = self._compile(self._main_shape(), PERF_COUNT=True)
+        return time_layers(compiled, [self._inputs(batch) for batch in batches])
+
+    def _inputs(self, batch: np.ndarray) -> list[np.ndarray]:
+        if not self.foreign:
+            return [batch]
+        by_name = self._feed(batch)
+        return [by_name[name] for name in self._input_names]
 
     def _execute(self, batch: np.ndarray) -> list[np.ndarray]:
         return self._infer(batch, batch.shape if self.static else None)
@@ -92,7 +93,16 @@ class OpenVinoRuntime(Runtime):
 
     def _new_requests(self, shape: Shape) -> list[Request]:
         compiled = self._compiled(shape)
-        return [partial(_run, compiled.create_infer_request(), self.workers > 1) for _ in range(self.workers)]
+        return [partial(self._call, compiled.create_infer_request()) for _ in range(self.workers)]
+
+    def _call(self, request: ov.InferRequest, batch: np.ndarray) -> list[np.ndarray]:
+        for index, array in enumerate(self._inputs(batch)):
+            request.set_input_tensor(index, ov.Tensor(array, shared_memory=array.flags.writeable))
+        if self.streams == 1:  # on this thread, which spares it a wake-up
+            return list(request.infer().values())
+        request.start_async()  # behind the running ones, so that no stream waits for Python
+        request.wait()
+        return list(request.results.values())
 
     def _compiled(self, shape: Shape) -> ov.CompiledModel:
         if shape not in self._models:
@@ -102,7 +112,8 @@ class OpenVinoRuntime(Runtime):
     def _for_device(self, shape: Shape) -> ov.Model:
         model = self._model.clone()
         if shape:
-            model.reshape(list(shape))
+            inputs = self._inputs(np.empty(shape, self.input.dtype))
+            model.reshape({index: list(array.shape) for index, array in enumerate(inputs)})
         return model
 
     def _main_shape(self) -> Shape:
@@ -139,12 +150,18 @@ class OpenVinoRuntime(Runtime):
 class SplitRuntime(OpenVinoRuntime):
     """The network on the device, compiled for each batch size, and the rest on the CPU for images of any size."""
 
-    def __init__(self, path: Path, settings: RuntimeSettings, throughput: bool, iou: float | None = None) -> None:
-        super().__init__(path, settings, throughput, iou)
+    def __init__(self, path: Path, model: ov.Model, loading: Loading) -> None:
+        super().__init__(path, model, loading)
         self.static = True
 
     def postprocess_share(self, samples: Sequence[Sample]) -> None:
         return None
+
+    def _profile(self, batches: Sequence[np.ndarray]) -> list[Layer]:
+        """The device's part alone."""
+        compiled = self._compile(self._main_shape(), PERF_COUNT=True)
+        before = around(compiled, self._model).before
+        return time_layers(compiled, [before([batch]).to_tuple() for batch in batches])
 
     def _infer(self, batch: np.ndarray, shape: Shape) -> list[np.ndarray]:
         return super()._infer(batch, batch.shape[:1])
@@ -161,9 +178,12 @@ class SplitRuntime(OpenVinoRuntime):
         return network_of(self._model, shape[0])
 
 
-def load(path: Path, settings: RuntimeSettings, throughput: bool, nms: NmsChanges) -> OpenVinoRuntime:
-    on_accelerator = pick_device(settings.device).startswith(("NPU", "GPU"))
-    return (SplitRuntime if on_accelerator else OpenVinoRuntime)(path, settings, throughput, nms.iou)
+def load(path: Path, loading: Loading) -> OpenVinoRuntime:
+    on_accelerator = pick_device(loading.settings.device).startswith(("NPU", "GPU"))
+    model = read_model(path)
+    if path.suffix == ".onnx" and is_ours(model):
+        raise SsdError(f"{path} runs on onnxruntime, not openvino: `ssd export` writes a file for each runtime")
+    return (SplitRuntime if on_accelerator and is_ours(model) else OpenVinoRuntime)(path, model, loading)
 
 
 def settings_for(target: str, settings: RuntimeSettings) -> RuntimeSettings:
@@ -172,16 +192,6 @@ def settings_for(target: str, settings: RuntimeSettings) -> RuntimeSettings:
         log.info("The NPU has no fp32, so it runs the network in its own precision")
         return replace(settings, precision="auto")
     return settings
-
-
-def _run(request: ov.InferRequest, queued: bool, batch: np.ndarray) -> list[np.ndarray]:
-    request.set_input_tensor(ov.Tensor(batch, shared_memory=batch.flags.writeable))
-    if queued:  # behind the running ones, so that no stream waits for Python
-        request.start_async()
-        request.wait()
-    else:  # on this thread, which spares it a wake-up
-        request.infer(share_outputs=True)
-    return [tensor.data.copy() for tensor in request.output_tensors]
 
 
 def pick_device(name: str) -> str:
@@ -194,33 +204,6 @@ def pick_device(name: str) -> str:
             if device not in present and f"{device}.0" not in present:
                 raise SsdError(f"OpenVINO has no device {device!r} here; present: {', '.join(present)}")
     return target
-
-
-def network_nodes(model: ov.Model, is_convolution: Callable[[ov.Node], bool]) -> set[str]:
-    """The names of the convolutions and of all that they depend on. The rest is postprocessing."""
-    names: set[str] = set()
-    for node in reversed(model.get_ordered_ops()):
-        if node.get_friendly_name() in names or is_convolution(node):
-            sources = (source.get_node() for source in node.input_values())
-            names.update(member.get_friendly_name() for member in (node, *sources))
-    return names
-
-
-def _read_model(path: Path) -> ov.Model:
-    weights = path.with_suffix(".bin")
-    if not weights.is_file():
-        raise SsdError(f"{path} needs its weights beside it, in {weights.name}")
-    check_seal(path)
-    try:
-        return core().read_model(path, weights)
-    except RuntimeError as error:
-        raise SsdError(f"{path} or {weights.name} is damaged, or is not an OpenVINO model") from error
-
-
-def _set_iou(model: ov.Model, iou: float) -> None:
-    for node in all_nodes(model):
-        if node.get_type_name() == "NonMaxSuppression":
-            node.input(3).replace_source_output(ov.op.Constant(np.array(iou, np.float32)).output(0))
 
 
 def _properties(target: str, settings: RuntimeSettings, throughput: bool) -> dict[str, Any]:
@@ -252,8 +235,3 @@ def _property(compiled: ov.CompiledModel, key: str) -> Any:
     if "DEVICE_PROPERTIES" in supported:
         return next(iter(compiled.get_property("DEVICE_PROPERTIES").values())).get(key)
     return None
-
-
-def _port(output: ov.Output) -> Port:
-    shape = tuple(length.get_length() if length.is_static else None for length in output.get_partial_shape())
-    return element_type("openvino", output.get_element_type().get_type_name()), shape

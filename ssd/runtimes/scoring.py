@@ -6,7 +6,8 @@ from itertools import islice
 from ssd.core.detections import Detections
 from ssd.core.structures import Split
 from ssd.data.images import load_image
-from ssd.runtimes.base import Runtime, Sample
+from ssd.runtimes.base import Runtime
+from ssd.runtimes.sample import Sample
 from ssd.system.machine import usable_cores
 from ssd.system.prefetch import map_ahead
 from ssd.system.progress import progress

@@ -7,8 +7,10 @@ from typing import Literal
 
 import msgspec
 
+from ssd.config.adapter import Adapter
 from ssd.core.spec import ModelSpec, Record
 from ssd.errors import SsdError
+from ssd.runtimes.adapters.reading import Reader
 from ssd.runtimes.tensors import ElementType, TensorSpec
 
 SPEC_KEY, IO_KEY = "ssd_spec", "ssd_io"
@@ -30,11 +32,34 @@ class IoOptions(Record, frozen=True):
 
 
 @dataclass(frozen=True)
+class ModelFile:
+    """An ONNX or OpenVINO file, as its back end sees it."""
+
+    path: Path
+    metadata: Mapping[str, str]
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    quantised: bool
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """What it takes to run another tool's file."""
+
+    adapter: Adapter  # with the size and the classes filled in
+    reader: Reader | None  # None for a bare network
+    other_inputs: tuple[TensorSpec, ...]  # such as DETR's pixel mask; they are filled with ones
+    named: bool  # whether the classes have names, or only numbers
+    description: str  # the file's own
+
+
+@dataclass(frozen=True)
 class Signature:
     spec: ModelSpec
     io: IoOptions
     input: TensorSpec
     outputs: tuple[TensorSpec, ...]
+    foreign: Foreign | None = None
 
 
 def make_signature(spec: ModelSpec, io: IoOptions, inputs: Iterable[Port], outputs: Iterable[Port]) -> Signature:

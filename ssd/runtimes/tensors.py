@@ -1,7 +1,7 @@
 """`TensorSpec`: how every runtime describes and checks its inputs and outputs. NumPy only."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -44,10 +44,11 @@ class TensorSpec:
     name: str
     element: ElementType
     shape: tuple[int | None, ...]  # None where any length goes
-    layout: str  # a letter for each axis: N images, H rows, W columns, C channels, D detections, A anchors
+    # A letter for each axis, where known: N images, H rows, W columns, C channels, D detections, A anchors.
+    layout: str = ""
 
     def __post_init__(self) -> None:
-        if len(self.layout) != len(self.shape):
+        if self.layout and len(self.layout) != len(self.shape):
             raise SsdError(f"{self.name}: expected layout {self.layout}, got rank {len(self.shape)}")
 
     @property
@@ -65,7 +66,12 @@ class TensorSpec:
         return None if self.element_count is None else self.element_count * self.dtype.itemsize
 
     def length(self, axis: str) -> int | None:
-        return self.shape[self.layout.index(axis)]
+        """An axis that the tensor lacks has length 1."""
+        return self.shape[self.layout.index(axis)] if axis in self.layout else 1
+
+    def with_length(self, axis: str, length: int) -> "TensorSpec":
+        shape = tuple(length if own == axis else old for own, old in zip(self.layout, self.shape, strict=True))
+        return replace(self, shape=shape)
 
     def check(self, array: np.ndarray) -> np.ndarray:
         """`array` itself if it fits, copied only where it is not contiguous. Nothing is cast."""
@@ -82,7 +88,7 @@ class TensorSpec:
 
     def _form(self) -> str:
         lengths = ", ".join("?" if length is None else str(length) for length in self.shape)
-        return f"{self.dtype} [{lengths}] {self.layout}"
+        return f"{self.dtype} [{lengths}] {self.layout}".rstrip()
 
     def _fault(self, array: np.ndarray) -> str | None:
         if array.dtype != self.dtype:

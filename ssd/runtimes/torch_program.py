@@ -6,7 +6,7 @@ import torch
 import torchvision  # noqa: F401 (it registers the NMS operator)
 from torch.export.passes import move_to_device_pass
 
-from ssd.config.runtime import NmsChanges, RuntimeSettings
+from ssd.config.runtime import Loading
 from ssd.errors import SsdError
 from ssd.runtimes.pt2_archive import vetted_archive
 from ssd.runtimes.signature import IO_KEY, SPEC_KEY, Port, read_signature
@@ -15,8 +15,9 @@ from ssd.runtimes.torch_runtime import ModuleRuntime, configure_torch
 from ssd.system import hardware
 
 
-def load(path: Path, settings: RuntimeSettings, throughput: bool, nms: NmsChanges) -> ModuleRuntime:
-    configure_torch(settings, throughput)
+def load(path: Path, loading: Loading) -> ModuleRuntime:
+    settings, nms = loading.settings, loading.nms
+    configure_torch(settings, loading.throughput)
     device = hardware.pick_device(settings.device)
     if settings.precision not in ("auto", "fp32"):
         raise SsdError(f"{path} runs in fp32, as it was exported; for {settings.precision}, give its checkpoint")

@@ -11,14 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from ssd.checkpoint import load_detector
-from ssd.config.runtime import NmsChanges, RuntimeSettings
+from ssd.config.runtime import Loading, RuntimeSettings
 from ssd.errors import SsdError
 from ssd.models.detector import Detector
 from ssd.models.inference import InferenceModel
-from ssd.runtimes.base import Runtime, Sample
+from ssd.runtimes.base import Runtime
 from ssd.runtimes.cuda_graphs import GraphedNetwork
+from ssd.runtimes.layers import Layer
+from ssd.runtimes.sample import Sample
 from ssd.runtimes.signature import IoOptions, Signature, make_signature
 from ssd.runtimes.tensors import element_type
+from ssd.runtimes.torch_layers import time_layers
 from ssd.system import hardware
 
 _CPU_BATCH_SIZE, _MAX_CUDA_BATCH_SIZE = 8, 32
@@ -57,6 +60,10 @@ class ModuleRuntime(Runtime):
         if self._device.type == "cuda":
             torch.cuda.empty_cache()  # the peak restarts from what is reserved
             torch.cuda.reset_peak_memory_stats(self._device)
+
+    def _profile(self, batches: Sequence[np.ndarray]) -> list[Layer]:
+        self._execute(batches[0])
+        return time_layers(self._module, self._execute, batches[1:], self._device)
 
     def _synchronize(self) -> None:
         if self._device.type == "cuda":
@@ -100,7 +107,15 @@ class TorchRuntime(ModuleRuntime):
             model.detector = GraphedNetwork(network)
             self.static = True
         super().__init__(model, _signature(detector), device, precision, batch_size)
-        self._network = model.detector
+        self._model, self._network, self._eager_network = model, model.detector, network
+
+    def _profile(self, batches: Sequence[np.ndarray]) -> list[Layer]:
+        """Without CUDA graphs, which replay the network as one piece."""
+        self._model.detector = self._eager_network
+        try:
+            return super()._profile(batches)
+        finally:
+            self._model.detector = self._network
 
     def postprocess_share(self, samples: Sequence[Sample]) -> float:
         marks = []
@@ -118,10 +133,11 @@ class TorchRuntime(ModuleRuntime):
         return float(np.median((end - middle) / (end - start)))
 
 
-def load(path: Path, settings: RuntimeSettings, throughput: bool, nms: NmsChanges) -> TorchRuntime:
-    configure_torch(settings, throughput)
+def load(path: Path, loading: Loading) -> TorchRuntime:
+    settings = loading.settings
+    configure_torch(settings, loading.throughput)
     detector = load_detector(path)
-    detector.spec = nms.applied_to(detector.spec)
+    detector.spec = loading.nms.applied_to(detector.spec)
     return TorchRuntime(detector, settings.device, settings.precision, settings.batch_size, cuda_graphs=True)
 
 

@@ -71,7 +71,9 @@ def _evaluate_weights(weights: Path, config: EvaluateConfig) -> Metrics:
     from ssd.data.for_model import open_for, require_real_data, scored_split
 
     nms: dict[str, Any] = {"iou": config.iou, "max_detections": config.max_detections, "agnostic": config.agnostic}
-    runtime = open_runtime(weights, throughput=True, backbone=config.backbone, **nms, **config.runtime_options())
+    options = nms | config.runtime_options()
+    runtime = open_runtime(weights, throughput=True, backbone=config.backbone, adapter=config.adapter, **options)
+    runtime.require_class_names()
     spec = runtime.spec
     require_real_data(spec, config.data)
     scored = scored_split(open_for(spec, config.data), config.data.split, spec, weights)
@@ -96,7 +98,8 @@ def _evaluate_model(
         table = DetectionTable.stack(found)
         write_detections(folder / "detections.json", table, split)
         metrics = measure(split, table, source, settings)
-        steps = next_steps(folder, metrics, split, runtime.spec.input_size, scored.roots)
+        # They are commands that train or audit one of our models.
+        steps = [] if runtime.foreign else next_steps(folder, metrics, split, runtime.spec.input_size, scored.roots)
         return _record(replace(metrics, trained_on=scored.seen, next_steps=tuple(steps)), folder)
 
     return distributed.on_first_rank(record)

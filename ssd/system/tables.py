@@ -8,13 +8,21 @@ from typing import Any
 
 from tabulate import tabulate
 
-_FORMATS = {"AP": ".3f", "AP50": ".3f", "images/s": ".1f", "Server images/s": ".1f", "MB": ".1f"}
+_FORMATS = {
+    "AP": ".3f",
+    "AP50": ".3f",
+    "images/s": ".1f",
+    "Server images/s": ".1f",
+    "MB": ".1f",
+    "ms": ".3f",
+    "J/image": ".3g",
+}
 
 
 def render(records: Sequence[dict[str, Any]], style: str = "simple") -> str:
     """A table of the columns that hold anything."""
     columns = [name for name in records[0] if any(record[name] is not None for record in records)]
-    text = [index for index, name in enumerate(columns) if isinstance(records[0][name], str)]
+    text = [index for index, name in enumerate(columns) if any(isinstance(record[name], str) for record in records)]
     return tabulate(
         [[record[name] for name in columns] for record in records],
         columns,

@@ -2,7 +2,9 @@ import csv
 
 import PIL.Image
 import pytest
+from msgspec.structs import replace
 
+from ssd.benchmark import provenance
 from ssd.benchmark.results import Data, Performance, Results, Row
 from ssd.cli.main import main
 from ssd.system.files import read_result, write_result
@@ -20,7 +22,7 @@ def result(folder, rate=100.0, latency=10.0, ap=0.5, noise=0.0, valid=True, mode
         model=model,
         file="model.xml",
         sha256="",
-        size_bytes=1,
+        size_bytes=more.pop("size_bytes", 1),
         trained=True,
         classes=3,
         input_size=SPEC.input_size,
@@ -106,3 +108,23 @@ def test_another_kind_of_file_is_refused(tmp_path, capsys):
     write_result(tmp_path / "metrics.json", {"coco": {}})
     assert main(["compare", str(tmp_path / "metrics.json")]) == 1
     assert "is not a benchmark result" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("wide", [{"structure": "width 128"}, {"size_bytes": 2}], ids=["now", "version 0.1"])
+def test_models_that_differ_only_in_width_are_not_pooled(wide, tmp_path, capsys):
+    narrow = {"structure": "width 64"} if "structure" in wide else {}
+    for folder, wide_rate in (("before", 50.0), ("same", 50.0), ("slower", 40.0)):
+        result(tmp_path / folder / "narrow", rate=100.0, **narrow)
+        result(tmp_path / folder / "wide", rate=wide_rate, **wide)
+    gate = [f"baseline={tmp_path / 'before'}"]
+    assert main(["compare", str(tmp_path / "same"), *gate, f"output_dir={tmp_path / 'a'}"]) == 0
+    assert main(["compare", str(tmp_path / "slower"), *gate, f"output_dir={tmp_path / 'b'}"]) == 1
+    assert capsys.readouterr().err.count("offline of") == 1
+
+
+def test_a_structure_follows_the_layers_and_not_the_default_boxes():
+    def structure(**options):
+        return provenance.structure(replace(SPEC, options={"width": 64, "depth": 2, "anchor_shapes": [1]} | options))
+
+    assert structure() == structure(anchor_shapes=[2])
+    assert len({structure(), structure(width=96), structure(depth=3)}) == 3

@@ -13,6 +13,7 @@ from ssd.benchmark.loadgen import read_detail_log, run_loadgen
 from ssd.benchmark.probe import Probe
 from ssd.benchmark.scenarios import Profile, detect_through_loadgen, measure
 from ssd.benchmark.workload import Workload
+from ssd.config.benchmark import Seeds
 from ssd.errors import SsdError
 from ssd.runtimes.scoring import detect_split
 from tests.benchmark.fake import FakeRuntime, settings, small_split
@@ -91,7 +92,7 @@ def test_the_official_profile_asks_for_the_rules_duration_and_counts(split, tmp_
 def test_the_accuracy_log_holds_what_evaluation_scores(split, tmp_path, scenario, scope):
     workload = loaded(FakeRuntime(streams=2, batch_size=3), split, scope)
     workload.capacity = 8  # so that LoadGen loads the split in two parts
-    logged = detect_through_loadgen(workload, scenario, tmp_path)
+    logged = detect_through_loadgen(workload, scenario, tmp_path, Seeds())
     for ours, theirs in zip(logged, detect_split(workload.runtime, split), strict=True):
         np.testing.assert_allclose(ours.boxes, theirs.boxes, atol=1e-4)
         assert (ours.scores, ours.labels) == (theirs.scores, theirs.labels)
@@ -101,7 +102,7 @@ def test_the_accuracy_log_has_mlperfs_format(split, tmp_path):
     ids = tuple(90 - 13 * label for label in range(len(split.classes)))
     workload = loaded(FakeRuntime(), replace(split, category_ids=ids))
     scores = [found.scores[0] for found in detect_split(workload.runtime, split)]
-    assert detect_through_loadgen(workload, "offline", tmp_path)[0].labels.tolist() == [1]
+    assert detect_through_loadgen(workload, "offline", tmp_path, Seeds())[0].labels.tolist() == [1]
     for entry in json.loads((tmp_path / "mlperf_log_accuracy.json").read_text()):
         row = np.frombuffer(bytes.fromhex(entry["data"]), np.float32)
         index = entry["qsl_idx"]
@@ -136,4 +137,4 @@ def test_an_unreadable_image_is_named(tmp_path):
     workload = Workload(FakeRuntime(), split)
     split.path(1).write_bytes(b"")
     with pytest.raises(SsdError, match=split.path(1).name):
-        detect_through_loadgen(workload, "offline", tmp_path / "logs")
+        detect_through_loadgen(workload, "offline", tmp_path / "logs", Seeds())

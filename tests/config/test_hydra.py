@@ -160,6 +160,7 @@ def test_every_setting_can_be_given_without_a_plus(name, capsys):
     assert main([name, *model, "--cfg", "job"]) == 0
     present = flatten(yaml.safe_load(capsys.readouterr().out))
     keys = set(field_types(COMMANDS[name].schema)) - {"model.given"}  # which is derived
+    keys = {key for key in keys if not key.startswith("adapter")}  # a group with no default, whose keys are all open
     assert [key for key in keys if not any(f"{each}.".startswith(f"{key}.") for each in present)] == []
 
 

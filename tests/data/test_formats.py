@@ -1,9 +1,12 @@
 """CVAT, LabelMe, Label Studio, KITTI and CSV. Where globox writes a format, its files are the test."""
 
 import globox
+import PIL.Image
 import pytest
 
+from ssd.config.compose import compose
 from ssd.data.checks.summary import check
+from ssd.data.dataset import open_dataset
 from ssd.errors import SsdError
 from tests.data.folders import (
     SIZE,
@@ -233,3 +236,11 @@ def test_two_tables_of_the_same_images_need_a_choice(root):
     with pytest.raises(SsdError, match=r"v1.csv and .*v2.csv both label .*data.train.annotations"):
         everything(root)
     assert everything(root, train__annotations="v2.csv")["a"] == [("object", 1, 2, 3, 24)]
+
+
+def test_a_table_whose_class_column_has_another_name_is_not_read_as_one_class(tmp_path):
+    for name in "ab":
+        PIL.Image.new("RGB", (40, 30)).save(tmp_path / f"{name}.png")
+    (tmp_path / "boxes.csv").write_text("filename,species,xmin,ymin,xmax,ymax\na.png,cod,2,2,9,9\nb.png,eel,2,2,9,9\n")
+    with pytest.raises(SsdError, match="If `species` holds the classes, rename it"):
+        open_dataset(compose("check_data", values={"data.root": tmp_path}).data).given("train")

@@ -16,7 +16,7 @@ from ssd.benchmark.results import read_results
 from ssd.checkpoint import load_detector
 from ssd.cli.main import main
 from ssd.config.compose import compose
-from ssd.config.runtime import RuntimeSettings
+from ssd.config.runtime import Loading, RuntimeSettings
 from ssd.data.dataset import open_dataset
 from ssd.data.for_model import Scored
 from ssd.data.images import read_image
@@ -25,6 +25,7 @@ from ssd.export.convert import write_model
 from ssd.models.inference import InferenceModel
 from ssd.runtimes import open_runtime
 from ssd.runtimes.openvino_core import core
+from ssd.runtimes.openvino_file import read_model
 from ssd.runtimes.openvino_runtime import SplitRuntime, settings_for
 from ssd.runtimes.openvino_split import network_of
 from ssd.runtimes.torch_runtime import TorchRuntime, configure_torch
@@ -234,7 +235,8 @@ def test_a_thread_limit_ends_with_its_run_and_the_programs_own_is_kept(request):
 
 @pytest.mark.parametrize("options", [{}, {"streams": 2, "batch_size": 3}])
 def test_a_file_cut_for_an_accelerator_gives_the_whole_files_results(files, images, options):
-    whole, cut = open_runtime(files["xml"]), SplitRuntime(files["xml"], RuntimeSettings(**options), False)
+    whole = open_runtime(files["xml"])
+    cut = SplitRuntime(files["xml"], read_model(files["xml"]), Loading(RuntimeSettings(**options)))
     for found, expected in zip(cut.detect(images), whole.detect(images), strict=True):
         np.testing.assert_allclose(found.boxes, expected.boxes, atol=1e-2)
         np.testing.assert_array_equal(found.labels, expected.labels)

@@ -20,7 +20,11 @@ OVERRIDES = (".csv",)
 
 # Headings, in lower case and without spaces or underscores, best first.
 _IMAGE = ("filename", "imagepath", "imagename", "image", "imageid", "file", "path", "imgname", "img", "frame", "id")
-_CLASS = ("classname", "labelname", "class", "label", "category", "name", "celltype", "classid", "categoryid", "target")
+_CLASS = (
+    *("classname", "labelname", "class", "label", "category", "categoryname", "classes", "labels", "name", "celltype"),
+    *("classid", "categoryid", "labelid", "cls", "target"),
+)
+_NEVER_THE_CLASS = ("source", "split", *_IMAGE)
 _CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"), ("left", "top", "right", "bottom"))
 _CORNER_AND_SIZE = (
     ("bboxx", "bboxy", "bboxwidth", "bboxheight"),
@@ -79,6 +83,8 @@ def _parse(file: Path, tree: Tree) -> list[Entry]:
     size = _columns(_IMAGE_SIZE, [heading for heading in headings if heading not in columns])
     assert image
     rows = dict(_rows(file, text, skipped, delimiter, headings))
+    if not label:
+        _require_one_class(file, rows.values(), [heading for heading in headings if heading not in columns])
     names = _open_images_names(tree) if "labelname" in headings else {}
     relative = _are_fractions(rows.values(), columns)
 
@@ -94,6 +100,17 @@ def _parse(file: Path, tree: Tree) -> list[Entry]:
                 name = names.get(row[label], row[label]) if label else _ONLY_CLASS
                 entry.add(name, box, relative, crowd=row.get("isgroupof") == "1")
     return list(found.values())
+
+
+def _require_one_class(file: Path, rows: Iterable[Row], headings: list[str]) -> None:
+    """A column of words that differ may hold the classes, and ignoring it would merge them."""
+    for heading in headings:
+        words = {row[heading] for row in rows if re.search(r"[^\W\d_]", row[heading])}
+        if heading not in _NEVER_THE_CLASS and len(words) > 1:
+            raise SsdError(
+                f"{file} has no column named class or label. If `{heading}` holds the classes, rename it to class; "
+                "if all the boxes are of one class, delete that column"
+            )
 
 
 def _rows(file: Path, text: str, skipped: int, delimiter: str, headings: list[str]) -> Iterator[tuple[int, Row]]:

@@ -1,0 +1,1 @@
+"""Running another tool's model file, as an adapter describes it."""

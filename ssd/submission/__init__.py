@@ -1,0 +1,1 @@
+"""An MLPerf Inference submission: its runs, its folder, and MLCommons' scripts that judge it."""
