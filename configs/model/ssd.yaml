@@ -10,11 +10,14 @@ options:
   head: decoupled  # with sigmoid scores; or multibox, one convolution with softmax
   shapes_per_cell: 1
   anchor_shapes: null  # [width, height] lists for each level, in input pixels; null fits them to the data
-pretrained: true  # from the shipped detector with this backbone, if there is one; imagenet: the backbone alone
-backbone_file: null  # the backbone's weights from a local file, instead of timm's hub
+# true: the shipped detector with this backbone, if there is one. imagenet: the backbone alone.
+# Or another detector's backbone, such as that of facebook/detr-resnet-50 with options.backbone=resnet50.
+pretrained: true
+backbone_file: null  # the backbone's weights from a local file: its own, or a whole detector's
 backbone: null  # your own, as {_target_: module.Class}, in place of options.backbone
 input_size: null  # [height, width]; null follows the data
 input_scale: 1.0  # times the sides that follow the data
+tile: auto  # train, score and predict on tiles of this many pixels a side; auto if objects would shrink to nothing
 preprocess:
   - {op: resize, interpolation: bilinear}  # with no antialias, it is on for photos over three times the input
   - {op: to_float}

@@ -15,6 +15,7 @@ from ssd.benchmark.results import Data
 from ssd.core.spec import ModelSpec
 from ssd.core.structures import Split
 from ssd.data.identity import fingerprint
+from ssd.runtimes.signature import Foreign
 from ssd.system.files import sha256
 from ssd.system.machine import usable_cores
 
@@ -42,19 +43,37 @@ def versions() -> dict[str, str]:
 
 
 def model_files(path: Path) -> list[Path]:
-    return [path, path.with_suffix(".bin")] if path.suffix == ".xml" else [path]
+    """The file, and then those beside it that hold its weights."""
+    if path.suffix != ".onnx":
+        return [path, path.with_suffix(".bin")] if path.suffix == ".xml" else [path]
+    import onnx
+
+    tensors = onnx.load(path, load_external_data=False).graph.initializer
+    external = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return [path, *(path.parent / name for name in sorted(external))]
 
 
 def weights_hash(path: Path) -> str:
-    """The SHA-256 of the file that holds the weights: for OpenVINO, the .bin."""
-    return sha256(model_files(path)[-1])
+    """The SHA-256 of the file that holds the weights: for OpenVINO, the .bin. Of several, that of their hashes."""
+    hashes = [sha256(file) for file in model_files(path)[1:] or [path]]
+    return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
 def structure(spec: ModelSpec) -> str:
     """The settings that decide a network's layers, as a short digest after its width."""
     options = {key: value for key, value in spec.options.items() if key not in _NOT_STRUCTURE}
-    digest = hashlib.sha256(msgspec.json.encode([options, len(spec.classes)], order="sorted")).hexdigest()[:6]
+    digest = _digest([options, len(spec.classes), spec.tile])
     return f"width {options['width']} #{digest}" if "width" in options else f"#{digest}"
+
+
+def foreign_structure(foreign: Foreign, size_bytes: int) -> str:
+    """Of another tool's file, only its size tells. Two figures of that outlast a change of its metadata."""
+    megabytes = float(f"{size_bytes / 1e6:.2g}")
+    return f"{megabytes:g} MB #{_digest([foreign.adapter.input, foreign.reader and foreign.reader.head])}"
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:6]
 
 
 def describe_data(split: Split) -> Data:

@@ -51,7 +51,7 @@ class Row(Struct, kw_only=True):
     trained: bool
     input_size: tuple[int, int]
     classes: int
-    nms: NmsSettings
+    nms: NmsSettings | None  # unknown where it is inside another tool's file
     runtime: str
     device: str
     device_name: str | None  # an accelerator's make and model

@@ -10,7 +10,7 @@ from ssd.benchmark.results import Row
 from ssd.benchmark.scenarios import detect_through_loadgen, measure, server_streams
 from ssd.benchmark.tables import scenario_line
 from ssd.benchmark.workload import Workload
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.config.benchmark import BenchmarkSettings, Scenario
 from ssd.core.structures import Split
 from ssd.data.classes import align
@@ -26,7 +26,7 @@ def benchmark_file(
     split: Split,
     settings: BenchmarkSettings,
     folder: Path,
-    adapter: Adapter | None = None,
+    adapter: AdapterSettings | None = None,
     audit: Path | None = None,
 ) -> Row:
     """LoadGen's logs go to `folder/SCENARIO`, and those of accuracy mode to `folder/SCENARIO/accuracy`."""
@@ -61,7 +61,7 @@ class _Loader:
 
     workload: Workload
 
-    def __init__(self, path: Path, split: Split, settings: BenchmarkSettings, adapter: Adapter | None) -> None:
+    def __init__(self, path: Path, split: Split, settings: BenchmarkSettings, adapter: AdapterSettings | None) -> None:
         self.path, self._split, self._settings, self._adapter = path, split, settings, adapter
         self._loaded_with: dict[str, Any] | None = None
 
@@ -99,7 +99,9 @@ def _describe(loader: _Loader, settings: BenchmarkSettings) -> Row:
     size = sum(file.stat().st_size for file in provenance.model_files(path))
     return Row(
         model="/".join(str(part) for part in (spec.architecture, spec.options.get("backbone")) if part),
-        structure=f"{size / 1e6:.2g} MB" if runtime.foreign else provenance.structure(spec),
+        structure=provenance.foreign_structure(runtime.foreign, size)
+        if runtime.foreign
+        else provenance.structure(spec),
         adapter=runtime.foreign.adapter.name if runtime.foreign else None,
         file=str(path),
         sha256=provenance.weights_hash(path),
@@ -107,7 +109,7 @@ def _describe(loader: _Loader, settings: BenchmarkSettings) -> Row:
         trained=spec.trained,
         input_size=spec.input_size,
         classes=len(spec.classes),
-        nms=spec.nms,
+        nms=None if runtime.has_foreign_nms else spec.nms,
         runtime=runtime.name,
         device=runtime.device,
         device_name=runtime.device_name,

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ssd.benchmark.probe import probe_saturated
 from ssd.benchmark.workload import Workload
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.config.runtime import RuntimeSettings
 from ssd.config.tune import TuneSettings
 from ssd.core.structures import Split
@@ -56,7 +56,7 @@ class Tuner:
     """AP depends on the file and precision, so each such variant is scored once, then timed in several shapes."""
 
     def __init__(
-        self, split: Split, settings: TuneSettings, reference_ap: float, adapter: Adapter | None = None
+        self, split: Split, settings: TuneSettings, reference_ap: float, adapter: AdapterSettings | None = None
     ) -> None:
         self.split, self.settings, self._adapter = split, settings, adapter
         self.min_ap = settings.min_ap_ratio * reference_ap

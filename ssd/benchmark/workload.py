@@ -31,7 +31,7 @@ class Workload:
             raise SsdError(f"the {split.name} split has no images to time")
         self.runtime, self.split, self.scope = runtime, split, scope
         # The rules hold 256 samples at a time for the small model, and 64 for the large ones.
-        small = runtime.host_size is not None and max(runtime.host_size) <= 512
+        small = runtime.host_size is not None and max(runtime.host_size) <= 512 and not runtime.spec.tile
         self.capacity = min(len(split), 256 if small else 64)
         # Decoding is the host's work, and needs threads of its own beside those that feed the device.
         self.workers = runtime.workers if scope == "mlperf" else max(runtime.workers, usable_cores())

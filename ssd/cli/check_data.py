@@ -1,8 +1,10 @@
 """`scripts/check_data.py`."""
 
 import logging
+import tempfile
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 from tabulate import tabulate
 
@@ -15,6 +17,8 @@ from ssd.data.dataset import open_dataset
 from ssd.system.files import new_output_dir, replacing, write_result
 
 log = logging.getLogger(__name__)
+
+_TILED_PHOTOS = 16  # that are cut for the preview
 
 
 def run(config: CheckDataConfig) -> DataCheck:
@@ -41,12 +45,19 @@ def _preview(split: Split, recipe: TrainConfig, count: int, folder: Path) -> Cov
     from ssd.data.augmentation import Augmentation
     from ssd.data.checks.preview import contact_sheet, coverage
     from ssd.data.samples import Samples
+    from ssd.data.tiles import write_tiles
     from ssd.models import build_detector
     from ssd.training.start import initial_spec, trainable
 
     split = trainable(split, recipe.train)
     spec = initial_spec(recipe.model, split)
-    if sheet := contact_sheet(Samples(split, Augmentation(recipe.augment, spec)), count):
+    with tempfile.TemporaryDirectory() as scratch_folder:
+        if spec.tile:
+            log.info("Small objects would be lost in whole photos, so training will use tiles of %d pixels", spec.tile)
+            some = np.flatnonzero(np.diff(split.offsets))[:_TILED_PHOTOS]
+            split = write_tiles(split.subset(some), spec.tile, Path(scratch_folder))
+        sheet = contact_sheet(Samples(split, Augmentation(recipe.augment, spec)), count)
+    if sheet:
         with replacing(folder / "contact_sheet.jpg") as scratch:
             sheet.save(scratch, quality=90)
     covered = coverage(split, build_detector(spec).anchors, spec.input_size)

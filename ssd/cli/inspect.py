@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.config.inspect import InspectConfig
 from ssd.core.spec import FINGERPRINT_BYTES
 from ssd.runtimes import open_runtime
@@ -37,7 +37,7 @@ def run(config: InspectConfig) -> dict[str, Any]:
     return description | {"input": runtime.input, "outputs": runtime.outputs}
 
 
-def _open(path: Path, adapter: Adapter | None) -> tuple[Runtime, str | None]:
+def _open(path: Path, adapter: AdapterSettings | None) -> tuple[Runtime, str | None]:
     """With the reason, if no one adapter fits. The tensors of any file can be shown."""
     opened = partial(open_runtime, path, device="cpu", precision="auto", allow_bare=True)
     try:

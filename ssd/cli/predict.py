@@ -82,10 +82,10 @@ def _header(weights: Path, predictor: Predictor, config: PredictConfig) -> dict[
         "min_score": predictor.min_score if by_class or config.min_score is None else config.min_score,
         "min_score_by_class": config.min_score if by_class else None,
         "kept_classes": config.classes,
-        "iou": runtime.spec.nms.iou,
+        "iou": None if runtime.has_foreign_nms else runtime.spec.nms.iou,
         "agnostic": config.agnostic,
         "max_detections": config.max_detections or runtime.spec.nms.max_detections,
-        "tile": config.tile,
+        "tile": config.tile or runtime.spec.tile,
     }
 
 

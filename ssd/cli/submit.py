@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
+import msgspec
 from filelock import FileLock, Timeout
 from msgspec import Struct
 
@@ -53,7 +54,7 @@ def run(config: SubmitConfig) -> Submission:
     obstacles = ["division=open was asked for"] if config.division == "open" else []
     obstacles += division.obstacles(config, rules, runtime, split)
     _check_division(config, obstacles)
-    adapter = runtime.foreign.adapter if runtime.foreign else None
+    adapter = runtime.foreign.settings if runtime.foreign else None
     settings, conf = _settings(config, rules), _base_conf(config, rules)
     measured = {
         "weights": provenance.weights_hash(config.weights),
@@ -64,7 +65,8 @@ def run(config: SubmitConfig) -> Submission:
         "user_conf": conf,
         **plain(settings),
     }
-    with _opened(config.output_dir, plain(measured)) as root:
+    del measured["latency_bound_ms"]  # only Server's runs depend on it, and they are made again if it changes
+    with _opened(config.output_dir, measured) as root:
         runs = Runs(root / "runs", config.weights, adapter, split, settings, conf)
         scenarios = [name for name in get_args(Scenario) if name in config.scenarios]
         accuracy = {name: runs.accuracy(name) for name in scenarios}  # first, since it is quick and may end the matter
@@ -124,7 +126,8 @@ def _opened(requested: Path | None, measured: dict[str, Any]) -> Iterator[Path]:
     """A new folder, or one whose runs measured the same thing."""
     if requested and (requested / _MEASURED).is_file():
         root, before = requested, read_result(requested / _MEASURED)
-        if changed := [key for key, value in measured.items() if before.get(key) != value]:
+        as_stored = msgspec.json.decode(msgspec.json.encode(plain(measured)))
+        if changed := [key for key, value in as_stored.items() if before.get(key) != value]:
             raise SsdError(f"the runs in {root} were made with other {', '.join(changed)}: give a new output_dir")
     else:
         root = new_output_dir(requested, "submit")
@@ -149,24 +152,25 @@ def _submit(
 ) -> Submission:
     assert config.submitter
     root, row = runs.folder.parent, next(iter(accuracy.values()))
-    (root / "submission.json").unlink(missing_ok=True)
     entered = "open" if obstacles else "closed"
     system_name = description.system_name(config, runtime)
     model = (config.model_name or f"own-{description.as_name(runs.weights.stem)}") if obstacles else config.task
     system = description.system(config, rules, entered, system_name, row)
     readme = description.readme(row, len(runs.split), division.is_official_data(runs.split, rules)) + caveat
+    measurements = description.measurements(runtime, row, division.is_official_model(config, runtime))
     folder = Folder(root, checkout, entered, config.submitter, system_name, model)
     folder.start(config.task, system, readme)
     results = []
     for scenario in accuracy:
         ap, score = official_score(checkout, runs.split, runs.logs(scenario, "accuracy") / "mlperf_log_accuracy.json")
         performance = runs.performance(scenario).scenarios[scenario]
-        folder.add_scenario(runs, scenario, score, description.measurements(runtime, row, entered), readme)
+        folder.add_scenario(runs, scenario, score, measurements, readme)
         for test in config.tests:
             runs.test(scenario, test, checkout.audit_config(test, config.task))
             folder.verify(runs, scenario, test)
         figures = {"metric": performance.metric, "value": performance.value, "AP": ap}
         results.append({"scenario": official_name(scenario), **figures, "passed": " ".join(config.tests) or None})
+    (root / "submission.json").unlink(missing_ok=True)
     folder.truncate()
     # That check is of the official data set, and no other size can pass it.
     skipped = ["--skip-dataset-size-check"] if len(runs.split) != rules.images else []
@@ -176,7 +180,7 @@ def _submit(
 
 def _announce(result: Submission, root: Path) -> None:
     remarks = {
-        f"Open division: {'; '.join(result.not_closed_because)}.": result.not_closed_because,
+        f"It is in the open division, since {'; '.join(result.not_closed_because)}.": result.not_closed_because,
         "The data is not of the benchmark's size, so that check was skipped; MLCommons would not skip it.": (
             result.checks_skipped
         ),

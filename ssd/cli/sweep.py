@@ -1,5 +1,6 @@
 """The table that ends a sweep."""
 
+import itertools
 import logging
 from pathlib import Path
 
@@ -23,5 +24,7 @@ def report_sweep(folder: Path, jobs: list[Job]) -> None:
         }
         for job in jobs
     ]
-    write_bytes(folder / "sweep.csv", to_csv(records).encode(errors="backslashreplace"))
+    names = (f"sweep-{number}.csv" if number > 1 else "sweep.csv" for number in itertools.count(1))
+    file = next(folder / name for name in names if not (folder / name).exists())  # an earlier sweep's table stays
+    write_bytes(file, to_csv(records).encode(errors="backslashreplace"))
     log.info("\n%s\n\nSweep: %s", render(records), folder)

@@ -39,7 +39,7 @@ def run(config: TuneConfig) -> dict[str, Any]:
     able = _able_runtimes(config.weights, config)
     runtime = open_runtime(config.weights, throughput=True, threads=config.threads, adapter=config.adapter)
     runtime.require_class_names()
-    adapter = runtime.foreign.adapter if runtime.foreign else None
+    adapter = runtime.foreign.settings if runtime.foreign else None
     if config.weights.suffix == ".onnx" and not adapter:  # our own has a file for each runtime
         able = [name for name in able if name == runtime.name]
     dataset = open_for(runtime.spec, config.data)
@@ -53,7 +53,7 @@ def run(config: TuneConfig) -> dict[str, Any]:
     trials = [_record(trial, tuner, best) for trial in tuner.trials]
     chosen = best and plain({"weights": best.weights.absolute(), **best.settings.runtime_options()})
     if chosen and adapter:
-        chosen["adapter"] = plain(adapter)
+        chosen["adapter"] = adapter
     result = {
         "goal": config.goal,
         "reference_AP": reference_ap,

@@ -1,6 +1,6 @@
 """An adapter: how another tool's model file is fed, and how its outputs are read."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -12,6 +12,8 @@ Column = Literal[
 CORNERS: tuple[Column, ...] = ("x1", "y1", "x2", "y2")
 CENTRE_AND_SIZE: tuple[Column, ...] = ("cx", "cy", "w", "h")
 Names = str | tuple[str | int | None, ...]  # a known list's name, a text file, or the names; null is no class
+# An `Adapter`'s settings as they were given. With no `heads`, they are changes to the named one, or to whichever fits.
+AdapterSettings = dict[str, Any]
 
 _Positive = Annotated[float, Meta(gt=0)]
 
@@ -63,7 +65,7 @@ class Head(Record, frozen=True, omit_defaults=True):
 
 
 class Adapter(Record, frozen=True, omit_defaults=True):
-    """With no `heads` nothing is read, and with no `name` either, it holds changes to whichever adapter fits."""
+    """With no `heads`, the file is a bare network."""
 
     name: str | None = None
     input: Input = Input()

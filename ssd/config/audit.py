@@ -3,7 +3,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.config.data import DataSettings
 from ssd.config.runtime import RuntimeSettings
 
@@ -16,7 +16,7 @@ class AuditConfig(RuntimeSettings, frozen=True, kw_only=True):
     """
 
     weights: Path | None
-    adapter: Adapter | None = None
+    adapter: AdapterSettings | None = None
     output_dir: Path | None
     shown: Annotated[int, Meta(ge=1, le=5000)]
     data: DataSettings

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.config.data import DataSettings
 from ssd.config.model import ModelSettings
 from ssd.config.runtime import RuntimeSettings
@@ -57,7 +57,7 @@ class BenchmarkConfig(BenchmarkSettings, frozen=True, kw_only=True):
     """
 
     weights: Path | None
-    adapter: Adapter | None = None
+    adapter: AdapterSettings | None = None
     model: ModelSettings | None = None
     untrained_classes: Annotated[int, Meta(ge=1, le=100_000)]
     output_dir: Path | None

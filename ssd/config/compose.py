@@ -48,7 +48,7 @@ class Request:
 
     def hydra_overrides(self, overrides: Sequence[str], sweeps: bool = False) -> list[str]:
         """`overrides` as Hydra must get them. It registers `values` with Hydra."""
-        overrides, values = _with_adapter(overrides, self.values)
+        overrides, values = _with_adapter([word for word in overrides if word != "model=null"], self.values)
         words = [for_hydra(word, field_types(self.command.schema), sweeps) for word in overrides]
         architecture = select(values, "model.architecture")
         if architecture and any(split_override(word)[0] == "model" for word in words):
@@ -146,21 +146,30 @@ def with_file(request: Request, path: Path) -> Request:
 
 
 def _with_adapter(overrides: Sequence[str], values: Tree) -> tuple[list[str], Tree]:
-    """An adapter's name becomes Hydra's choice from that group, and the user's own file joins the values."""
+    """The choice of adapter as one from Hydra's group, which each file of the user's own joins."""
     words = [word for word in overrides if not word.startswith("adapter=")]
     typed = [split_override(word)[1] for word in overrides if word.startswith("adapter=")]
     choice = typed[-1] if typed else values.get("adapter")
     if not isinstance(choice, str):
         return words, dict(values)
     values = {key: value for key, value in values.items() if key != "adapter"}
+    if choice == "null":
+        return words, values
+    choices = [choice] if Path(choice).is_file() else choice.split(",")
+    return [f"adapter={','.join(map(_adapter_option, choices))}", *words], values
+
+
+def _adapter_option(choice: str) -> str:
     if not choice.lower().endswith((".yaml", ".yml")):
-        return [f"adapter={choice}", *words], values
+        return choice
     path = Path(choice).expanduser()
     settings = {"name": path.stem} | read_settings(path)
     if "${" in str(settings):
         raise SsdError(f"{path} is plain data, and cannot use ${{...}}")
     _refuse_targets(settings, path)
-    return words, values | {"adapter": settings}
+    option = "file_" + re.sub(r"[^A-Za-z0-9]", "_", choice)
+    ConfigStore.instance().store(group="adapter", name=option, node=settings)
+    return option
 
 
 _USE_HYDRA = "give that on the command line, or in an experiment file under --config-dir"

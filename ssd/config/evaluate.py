@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.config.data import DataSettings
 from ssd.config.evaluation import EvaluationSettings
 from ssd.config.runtime import RuntimeSettings
@@ -18,7 +18,7 @@ class EvaluateConfig(RuntimeSettings, frozen=True, kw_only=True):
     """
 
     weights: Path | None
-    adapter: Adapter | None = None
+    adapter: AdapterSettings | None = None
     detections: Path | None
     annotations: Path | None
     backbone: Code | None

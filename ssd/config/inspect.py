@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import ClassVar
 
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.core.spec import Record
 
 
@@ -13,7 +13,7 @@ class InspectConfig(Record, frozen=True):
 
     positional: ClassVar[str] = "weights"
     weights: Path | None
-    adapter: Adapter | None = None
+    adapter: AdapterSettings | None = None
 
     def __post_init__(self) -> None:
         if self.weights is None:

@@ -4,8 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ssd.config.benchmark import Seeds
 from ssd.errors import SsdError
-from ssd.system.files import read_result
+from ssd.system.files import plain, read_result
 
 Tree = dict[str, Any]
 
@@ -54,7 +55,7 @@ def upgrade(tree: Tree, folder: Path) -> None:
     tree["benchmark"] |= {
         "server_qps": None,
         "offline_qps": None,
-        "seeds": {"qsl": 0, "sample_index": 0, "schedule": 0},
+        "seeds": plain(Seeds()),  # they only order the images, and a finished benchmark keeps its own
         "user_conf": None,
         "user_conf_model": "ssd",
         "profile_layers": False,
@@ -75,7 +76,7 @@ def upgrade(tree: Tree, folder: Path) -> None:
 
 
 def _upgrade_model(model: Tree, fine_tunes: bool) -> None:
-    model["input_scale"] = 1.0
+    model["input_scale"], model["tile"] = 1.0, None
     model["nms"]["agnostic"] = False
     if model["architecture"] != "ssd":
         return

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from ssd.core.code import Code
-from ssd.core.spec import Count, Fraction, NmsSettings, Record, Side
+from ssd.core.spec import Count, Fraction, NmsSettings, Record, Side, TileSide
 
 
 class NmsChoices(NmsSettings, frozen=True):
@@ -19,14 +19,19 @@ class ModelSettings(Record, frozen=True):
 
     architecture: str
     options: dict[str, Any]
-    pretrained: bool | Literal["imagenet"]
+    pretrained: bool | str  # or `imagenet`, or a published detector whose backbone is taken
     backbone_file: Path | None
     input_size: tuple[Side, Side] | None
     preprocess: tuple[dict[str, Any], ...]
     nms: NmsChoices
     input_scale: Annotated[float, Meta(ge=0.25, le=4)] = 1.0  # times the sides that are fitted to the data
+    tile: Literal["auto"] | TileSide | None = None
     backbone: Code | None = None
     given: tuple[str, ...] | None = None  # with `weights`: the dotted keys here that win over the checkpoint's
+
+    @property
+    def borrowed_from(self) -> str | None:
+        return self.pretrained if isinstance(self.pretrained, str) and self.pretrained != "imagenet" else None
 
 
 class LossSettings(Record, frozen=True):

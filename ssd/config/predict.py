@@ -3,9 +3,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.config.runtime import RuntimeSettings
-from ssd.core.spec import Count, Fraction, Record
+from ssd.core.spec import Count, Fraction, Record, TileSide
 
 
 class PredictOptions(Record, frozen=True, kw_only=True):
@@ -16,7 +16,7 @@ class PredictOptions(Record, frozen=True, kw_only=True):
     iou: Fraction | None = None
     max_detections: Count | None = None
     agnostic: bool | None = None
-    tile: Annotated[int, Meta(ge=32)] | None = None
+    tile: TileSide | None = None
     tile_overlap: Annotated[float, Meta(ge=0, le=0.75)] = 0.2
 
 
@@ -32,7 +32,7 @@ class PredictConfig(RuntimeSettings, frozen=True, kw_only=True):
     """
 
     weights: Path | None
-    adapter: Adapter | None = None
+    adapter: AdapterSettings | None = None
     source: str | int | None
     output_dir: Path | None
     draw: bool
@@ -44,7 +44,7 @@ class PredictConfig(RuntimeSettings, frozen=True, kw_only=True):
     iou: Fraction | None
     max_detections: Count | None
     agnostic: bool | None
-    tile: Annotated[int, Meta(ge=32)] | None
+    tile: TileSide | None
     tile_overlap: Annotated[float, Meta(ge=0, le=0.75)]
 
     def __post_init__(self) -> None:

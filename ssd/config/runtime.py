@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, structs
 
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.core.spec import Count, Fraction, ModelSpec, Record
 
 RuntimeName = Literal["auto", "torch", "openvino", "onnxruntime"]
@@ -47,4 +47,4 @@ class Loading(NamedTuple):
     settings: RuntimeSettings
     throughput: bool = False  # whether what is unset is chosen for many images, or for the latency of one
     nms: NmsChanges = NmsChanges()
-    adapter: Adapter | None = None
+    adapter: AdapterSettings | None = None

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.config.benchmark import Scenario
 from ssd.config.data import DataSettings
 from ssd.config.runtime import RuntimeSettings
@@ -21,7 +21,7 @@ class SubmitConfig(RuntimeSettings, frozen=True, kw_only=True):
     """
 
     weights: Path | None
-    adapter: Adapter | None = None
+    adapter: AdapterSettings | None = None
     mlcommons: Path | None
     submitter: Name | None
     output_dir: Path | None

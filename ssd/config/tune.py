@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.config.data import DataSettings
 from ssd.config.runtime import Size
 from ssd.core.spec import Count, Fraction, Record
@@ -34,7 +34,7 @@ class TuneConfig(TuneSettings, frozen=True):
     weights: Path | None
     output_dir: Path | None
     data: DataSettings
-    adapter: Adapter | None = None
+    adapter: AdapterSettings | None = None
 
     def __post_init__(self) -> None:
         if self.weights is None:

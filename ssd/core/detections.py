@@ -36,6 +36,8 @@ class Detections:
     def __getitem__(self, rows: Any) -> "Detections":
         try:
             kept = np.atleast_1d(np.arange(len(self))[rows])
+            if kept.ndim > 1:
+                raise IndexError("they have one axis")
         except IndexError as error:
             if isinstance(rows, int | np.integer):
                 raise
@@ -81,6 +83,8 @@ class Detections:
         """A copy of the image, with each box outlined and named."""
         from ssd.core.drawing import draw_boxes
 
+        if max_side is not None and max_side < 1:
+            raise SsdError(f"max_side is a number of pixels, not {max_side}")
         classes = self.classes or tuple(map(str, range(self.labels.max(initial=0) + 1)))
         return draw_boxes(self._pixels(image), self.boxes, self.labels, classes, self.scores, max_side)
 

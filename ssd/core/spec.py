@@ -13,6 +13,7 @@ from ssd.system.files import FORMAT_VERSION, check_format_version
 FINGERPRINT_BYTES = 24
 
 Side = Annotated[int, Meta(ge=32, le=MAX_INPUT_SIDE)]
+TileSide = Annotated[int, Meta(ge=32)]  # in pixels of the photo
 Count = Annotated[int, Meta(ge=1)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 BitDepth = Annotated[int, Meta(ge=8, le=16)]
@@ -57,6 +58,7 @@ class ModelSpec(Record, frozen=True):
     synthetic: bool = False  # trained on generated scenes
     bit_depth: BitDepth | None = 16  # of the values in 16-bit images; None follows each image's largest
     data: TrainingData | None = None  # None where it is unknown, as for version 0.1
+    tile: TileSide | None = None  # it was trained on tiles, and a larger photo is searched in them
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ssd.config.data import DataSettings
 from ssd.core.structures import Problem, Split
-from ssd.data.families import relatives
+from ssd.data.families import frames_beside, relatives
 from ssd.data.holdout import NEITHER, TRAIN, VAL, hold_out
 from ssd.data.joining import joined
 from ssd.data.likeness import Album
@@ -50,7 +50,7 @@ def divide(
             train = _pooled(train, val)
             train, val, drawable = replace(train, problems=(*train.problems, notice)), None, np.ones(len(train), bool)
     if val and not drawable.any():
-        return Division(train, val, held_out=False)
+        return Division(train, val if settings.as_given else _with_shared_video(train, val, look), held_out=False)
 
     sides = np.full(len(train), TRAIN)
     pool = train.subset(np.flatnonzero(drawable))
@@ -74,6 +74,18 @@ def by_sides(pool: Split, sides: np.ndarray, kind: str, reason: str) -> Division
         return replace(pool.subset(np.flatnonzero(sides == number)), name=name, problems=own)
 
     return Division(side("train", TRAIN), side("val", VAL), held_out=True)
+
+
+def _with_shared_video(train: Split, val: Split, look: Look) -> Split:
+    """`val`, with a notice if a given split deals one video's frames to both sides. Its near-copies have left train."""
+    both = joined([replace(train, problems=()), replace(val, problems=())], "both")
+    if count := frames_beside(look(both), np.arange(len(both)) >= len(train)):
+        detail = (
+            f"{count:,} of its images are frames next to training images, so its scores will be higher than on new "
+            "videos; put all the images in one folder to have whole stretches held out"
+        )
+        return replace(val, problems=(*val.problems, Problem("shared_video", "val", detail)))
+    return val
 
 
 def _pooled(train: Split, val: Split) -> Split:

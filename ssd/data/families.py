@@ -10,10 +10,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ssd.data.likeness import Album
-from ssd.data.tree import fold, stem_of
+from ssd.data.tree import fold, split_named, stem_of
 
 _ROBOFLOW = re.compile(r"(.+?)(_(?:jpe?g|png|bmp|webp))*\.rf\.[0-9a-z]{6,}")
 _MAX_SIBLINGS = 50  # Roboflow makes no more of one photo, so a commoner name, such as `image`, belongs to many
+_UPLOAD_PREFIX = re.compile(r"^(?!(19|20)\d{6})[0-9a-f]{8}-(?=.)")  # Label Studio's, unless it is a date
 _SAYS_VIDEO = re.compile(r"frame|(?<![a-z])(mp4|mov|avi|mkv)(?![a-z])")
 
 
@@ -24,17 +25,32 @@ def source_name(path: str) -> str | None:
 
 
 def photo_name(path: str) -> str:
-    return source_name(path) or fold(stem_of(path))
+    return _UPLOAD_PREFIX.sub("", source_name(path) or fold(stem_of(path)))
 
 
 def copies(album: Album) -> np.ndarray:
     """A group number for each image. A group is one photo: by its path, its bytes or its Roboflow name."""
     paths = album.split.path_names()
     sources = list(map(source_name, paths))
-    counts = Counter(sources)
-    names = [source if counts[source] <= _MAX_SIBLINGS else None for source in sources]
-    digests = [digest or None for digest in album.looks["digest"].tolist()]
-    return _groups(len(paths), _pairs_with_one_key(paths), _pairs_with_one_key(names), _pairs_with_one_key(digests))
+    digests = _pairs_with_one_key([digest or None for digest in album.looks["digest"].tolist()])
+    projects = _projects(album, sources, digests).tolist()
+    keys = [(project, source) if source else None for project, source in zip(projects, sources, strict=True)]
+    counts = Counter(keys)
+    names = [key if counts[key] <= _MAX_SIBLINGS else None for key in keys]
+    return _groups(len(paths), _pairs_with_one_key(paths), _pairs_with_one_key(names), digests)
+
+
+def _projects(album: Album, sources: Sequence[str | None], same_bytes: np.ndarray) -> np.ndarray:
+    """Each image's Roboflow project, since names such as `1` recur. Exports that share a picture are one."""
+    named = np.flatnonzero([source is not None for source in sources])
+    paths = album.split.path_names()
+    exports: list[Hashable] = [None] * len(paths)
+    for index in named:
+        exports[index] = tuple(part for part in paths[index].split("/")[:-1] if not split_named(part))
+    links = [_pairs_with_one_key(exports)]
+    if len(set(exports) - {None}) > 1:
+        links += [same_bytes, album.alike_pairs(named, named)]
+    return _groups(len(paths), *links)
 
 
 def families(album: Album, photos: np.ndarray) -> np.ndarray:
@@ -60,24 +76,49 @@ def relatives(album: Album, of: np.ndarray) -> dict[int, int]:
 def natural_order(paths: Sequence[str]) -> list[int]:
     """Indices by folder and name, with frame 9 before frame 10."""
 
-    def key(index: int) -> tuple[str, str]:
-        padded = re.sub(r"\d+", lambda digits: digits[0].zfill(20), photo_name(paths[index]))
-        return paths[index].rpartition("/")[0], padded
+    return sorted(
+        range(len(paths)), key=lambda index: (paths[index].rpartition("/")[0], _padded(photo_name(paths[index])))
+    )
 
-    return sorted(range(len(paths)), key=key)
+
+def frames_beside(album: Album, of: np.ndarray) -> int:
+    """How many images of the mask `of` are frames of a video, next to a like one from outside it."""
+    names = list(map(photo_name, album.split.path_names()))
+    frames = [index for index, name in enumerate(names) if _SAYS_VIDEO.search(name)]
+    pairs = _in_a_row(sorted(frames, key=lambda index: _padded(names[index])), list(map(_series, names)))
+    pairs = pairs[of[pairs[:, 0]] != of[pairs[:, 1]]]
+    return int(of[np.unique(pairs[album.could_follow(pairs)])].sum())
 
 
 def _frames_in_a_row(album: Album) -> np.ndarray:
     """Pairs of images whose names follow each other, where the names say video or the pictures are alike."""
     paths = album.split.path_names()
-    order = np.array(natural_order(paths), np.int64)
-    series = [
-        (paths[index].rpartition("/")[0], re.sub(r"\d+(\D*)$", r"\1", photo_name(paths[index]))) for index in order
-    ]
-    in_series = np.array([before == after for before, after in pairwise(series)], bool)
-    says_video = np.array([bool(_SAYS_VIDEO.search(name)) for _, name in series[1:]], bool)
-    pairs = np.column_stack([order[:-1], order[1:]])[in_series]
-    return pairs[says_video[in_series] | album.could_follow(pairs)]
+    names, order = list(map(photo_name, paths)), natural_order(paths)
+    folders = [path.rpartition("/")[0] for path in paths]
+    series = list(zip(folders, map(_series, names), strict=True))
+    counted = _in_a_row(sorted(order, key=series.__getitem__), series)
+    says_video = np.array([bool(_SAYS_VIDEO.search(names[index])) for index in counted[:, 0]], bool)
+    # Where several numbers change, as in a time stamp, one may count videos. Then only the pictures can tell.
+    stamped = _in_a_row(
+        order, [(folder, re.sub(r"\d+", "0", name)) for folder, name in zip(folders, names, strict=True)]
+    )
+    stamped = stamped[[series[before] != series[after] for before, after in stamped]]
+    return np.concatenate([counted[says_video | album.could_follow(counted)], stamped[album.could_follow(stamped)]])
+
+
+def _series(name: str) -> str:
+    """A name without its counter: the number after `frame`, or else the last."""
+    without, count = re.subn(r"(?<=frame)\D?\d+", "", name, count=1)
+    return without if count else re.sub(r"\d+(\D*)$", r"\1", name)
+
+
+def _in_a_row(order: Sequence[int], keys: Sequence[Hashable]) -> np.ndarray:
+    pairs = [(before, after) for before, after in pairwise(order) if keys[before] == keys[after]]
+    return np.array(pairs, np.int64).reshape(-1, 2)
+
+
+def _padded(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def _pairs_with_one_key(keys: Sequence[Hashable]) -> np.ndarray:

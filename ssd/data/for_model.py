@@ -9,18 +9,22 @@ import numpy as np
 from msgspec import structs
 
 from ssd.config.data import DataSettings
+from ssd.core.media import IMAGE_SUFFIXES
 from ssd.core.spec import ModelSpec, TrainingData
-from ssd.core.structures import Decoding, Split
+from ssd.core.structures import Decoding, Problem, Split
 from ssd.data import memory
 from ssd.data.classes import align, spelling_key
 from ssd.data.dataset import Dataset, open_dataset
 from ssd.data.holdout import held_out_by_name
 from ssd.data.identity import named_in
+from ssd.data.likeness import Album
 from ssd.data.tree import split_named
 from ssd.errors import SsdError
 from ssd.system.files import read_result
 
 log = logging.getLogger(__name__)
+
+_MIN_FOUND = 0.5  # of a model's held-out images, for a folder to count as its own data
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,25 @@ def as_seen_by(split: Split, spec: ModelSpec, bit_depth: int | None = None) -> S
 def scored_split(dataset: Dataset, name: str, spec: ModelSpec, weights: Path) -> Scored:
     """`val` means images that the model has not learnt from. Any other split is taken as it is."""
     split = _validation_images(dataset, spec, weights) if name == "val" else _other_split(dataset, name, spec)
-    return with_overlap(dataset, split, spec)
+    lost = [problem for problem in split.problems if problem.kind == "unreadable_annotation"]
+    if lost and not dataset.settings.as_given:
+        raise SsdError(
+            f"{len(lost)} label files of the {split.name} split cannot be read, first {lost[0].file}: "
+            f"{lost[0].detail}. data.as_given=true scores the rest"
+        )
+    return with_overlap(dataset, replace(split, problems=(*split.problems, *_unlabelled(dataset, split))), spec)
+
+
+def _unlabelled(dataset: Dataset, split: Split) -> list[Problem]:
+    """The images in the split's folders that no annotation mentions."""
+    known = {*split.path_names(), *(problem.file for problem in split.problems)}
+    folders = {path.rpartition("/")[0] for path in split.path_names()}
+    tree = dataset.sources[0].tree
+    others = {f"{folder}/{name}" for folder in folders for name in tree.names(Path(folder), IMAGE_SUFFIXES)} - known
+    if others:
+        everything = dataset.split("all")
+        others -= {*everything.path_names(), *(problem.file for problem in everything.problems)}
+    return [Problem("unlabelled_image", path, "left out: no annotation names it") for path in sorted(others)]
 
 
 def with_overlap(dataset: Dataset, split: Split, spec: ModelSpec) -> Scored:
@@ -76,10 +98,18 @@ def with_overlap(dataset: Dataset, split: Split, spec: ModelSpec) -> Scored:
         validated = memory.same_files(album, spec.data.validated_on)  # training kept their relatives out
         if dataset.settings.as_given:
             validated[:] = False
-        resembles = memory.same_photos(album, spec.data.trained_on) & ~validated
+        resembles = _trained_on(album, spec.data) & ~validated
         seen = int((resembles | memory.same_files(album, spec.data.trained_on)).sum())
     split = replace(split, decoding=Decoding(split.decoding.exif, dataset.settings.bit_depth or spec.bit_depth))
     return Scored(align(split, spec.classes) if has_known_boxes(spec, split) else split, seen, dataset.roots)
+
+
+def _trained_on(album: Album, data: TrainingData) -> np.ndarray:
+    """Copies of training images; and their Roboflow siblings, if some picture shows that this is the same project."""
+    found = memory.same_photos(album, data.trained_on)
+    if found.any() or memory.same_photos(album, data.validated_on).any():
+        found |= memory.same_names(album, data.trained_on)
+    return found
 
 
 def has_known_boxes(spec: ModelSpec, split: Split) -> bool:
@@ -134,9 +164,11 @@ def _own_split(dataset: Dataset, data: TrainingData) -> Split | None:
     album = dataset.look(pool)
     held, trained = (memory.same_files(album, each) for each in (data.validated_on, data.trained_on))
     if held.sum() < memory.count(data.validated_on):  # the files may have been converted since
-        trained |= memory.same_photos(album, data.trained_on) & ~held
+        trained |= _trained_on(album, data) & ~held
         held |= memory.same_photos(album, data.validated_on) & ~trained
-    if not trained.any() or not held.any():
+    if not trained.any() or held.sum() < _MIN_FOUND * memory.count(data.validated_on) or not held.any():
         return None
+    if dataset.has("val") and not (held | trained)[np.isin(pool.paths, dataset.given("val").paths)].any():
+        return None  # it has gained a validation split, all new
     log.info("Scoring on %d images that this model's run held out", held.sum())
     return replace(pool.subset(np.flatnonzero(held)), name="val")

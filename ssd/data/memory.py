@@ -39,9 +39,9 @@ def same_files(album: Album, remembered: bytes) -> np.ndarray:
 
 
 def same_photos(album: Album, remembered: bytes) -> np.ndarray:
-    """For each image, whether they hold it, a re-encoded or resized copy, or a Roboflow sibling."""
+    """For each image, whether they hold it, or a re-encoded or resized copy."""
     ours, theirs = _describe(album), _parse(remembered)
-    found = same_files(album, remembered) | ((ours["source"] != 0) & np.isin(ours["source"], theirs["source"]))
+    found = same_files(album, remembered)
     unsettled = np.flatnonzero(~found & (album.looks["digest"] != 0))
     step, hashes = max(_PAIRS_AT_ONCE // max(len(theirs), 1), 1), np.ascontiguousarray(theirs["shapes"])
     for start in range(0, len(unsettled), step):
@@ -51,6 +51,12 @@ def same_photos(album: Album, remembered: bytes) -> np.ndarray:
         differences = [np.abs(first[key].astype(np.int16) - second[key]) for key in ("colour", "objects")]
         found[chunk[rows[np.hstack(differences).max(axis=1) <= _MAX_LEVELS]]] = True
     return found
+
+
+def same_names(album: Album, remembered: bytes) -> np.ndarray:
+    """For each image, whether they hold one that Roboflow made from a photo of the same name, in any project."""
+    ours = _describe(album)["source"]
+    return (ours != 0) & np.isin(ours, _parse(remembered)["source"])
 
 
 def _parse(remembered: bytes) -> np.ndarray:

@@ -152,7 +152,8 @@ class Tree:
             raise SsdError(f"cannot read the folder {folder}: {error.strerror}") from error
         ours: set[str] = set()
         if any(entry.name in _RESULTS and _is_our_result(Path(entry)) for entry in entries):
-            ours = _WITH_RESULTS - {"dataset"} if folder == self.root else _WITH_RESULTS
+            is_data = folder == self.root or not (folder / "dataset" / MODEL_LABELLED).exists()  # or it is corrected
+            ours = _WITH_RESULTS - {"dataset"} if is_data else _WITH_RESULTS
         in_outputs = folder.name == "outputs"
         for entry in entries:
             if entry.name.startswith(_CLUTTER):

@@ -109,12 +109,16 @@ class Metrics(Struct, frozen=True):
     voc_mAP: float | None = None  # with evaluation.voc
     trained_on: int | None = None  # of the images, by the model's own memory
     next_steps: tuple[NextStep, ...] = ()
+    problems: dict[str, int] = {}  # by kind, those of the split that bear on the score, such as images left out
 
     @property
     def caveats(self) -> list[str]:
         """Why these numbers cannot be set beside published ones."""
+        unlabelled = self.problems.get("unlabelled_image")
         applies = {
             overlap_caveat(self.trained_on, self.images): bool(self.trained_on),
+            "some images are frames next to training images": "shared_video" in self.problems,
+            f"{unlabelled} images with no labels are left out": bool(unlabelled),
             "synthetic data": self.synthetic,
             "untrained weights": self.source.trained is False,
             f"up to {self.max_detections} detections scored, not COCO's {COCO_LIMIT}": self.max_detections

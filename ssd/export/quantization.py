@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ssd.core.structures import Split
 from ssd.data.images import load_image
+from ssd.data.tiles import busiest_view
 from ssd.errors import SsdError
 from ssd.export.program import silenced
 from ssd.export.to_openvino import Converted
@@ -45,11 +46,11 @@ def readable_sample(split: Split, count: int) -> Split:
 
 def quantize(converted: Converted, calibration: Split) -> ov.Model:
     """The network alone, with FakeQuantize before each layer. Its weights stay float until it is saved."""
-    preprocess = Preprocess(converted.spec)
+    preprocess, tile = Preprocess(converted.spec), converted.spec.tile
     with silenced(), signal_stack_kept():
         return nncf.quantize(
             converted.network.clone(),
-            nncf.Dataset(range(len(calibration)), lambda index: _pixels(preprocess, calibration, index).numpy()),
+            nncf.Dataset(range(len(calibration)), lambda index: _pixels(preprocess, calibration, index, tile).numpy()),
             preset=nncf.QuantizationPreset.MIXED,  # asymmetric activations, which hard-swish and GELU need
             subset_size=len(calibration),
             advanced_parameters=AdvancedQuantizationParameters(
@@ -64,7 +65,7 @@ def quantize(converted: Converted, calibration: Split) -> ov.Model:
 def rank_quantizers(quantized: ov.Model, detector: Detector, images: Split) -> list[str]:
     """The quantisers of activations, starting with the one that does most harm on its own."""
     preprocess = Preprocess(detector.spec)
-    pixels = torch.cat([_pixels(preprocess, images, index) for index in range(len(images))])
+    pixels = torch.cat([_pixels(preprocess, images, index, detector.spec.tile) for index in range(len(images))])
     with torch.inference_mode():
         logits, deltas = detector(pixels)
     scores = to_scores(logits, detector.background)
@@ -116,5 +117,5 @@ def _groups(model: ov.Model) -> dict[str, list[ov.Node]]:
     return groups
 
 
-def _pixels(preprocess: Preprocess, split: Split, index: int) -> Tensor:
-    return preprocess(torch.tensor(load_image(split, index))[None]).contiguous()
+def _pixels(preprocess: Preprocess, split: Split, index: int, tile: int | None) -> Tensor:
+    return preprocess(torch.tensor(busiest_view(split, index, tile))[None]).contiguous()

@@ -1,5 +1,6 @@
 """The OpenVINO target. The network is converted apart from the frame around it, so INT8 and fp16 touch only it."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -79,12 +80,32 @@ class Converted:
         for hole, source in zip([*network.get_parameters(), *holes], [pixels, *raw], strict=True):
             for reader in hole.output(0).get_target_inputs():
                 reader.replace_source_output(source)
+        _quantise_before_transposing(pixels)
         model = ov.Model(detections or raw, [image], "ssd")
         names = ["image", *STAGES, *output_names(self.options)]
         for tensor, name in zip([image.output(0), pixels, *raw, *model.outputs], names, strict=True):
             tensor.get_tensor().set_names({name})
         image.set_layout(ov.Layout(self.options.layout))
         return model
+
+
+def _quantise_before_transposing(pixels: ov.Output) -> None:
+    """Repeat an INT8 network's first quantiser where the pixels are still lines, fused with their normalisation.
+
+    OpenVINO then drops the original. With that one alone, a bf16 CPU spends a tenth of its time on transposing.
+    """
+    readers = [reader.get_node() for reader in pixels.get_target_inputs()]
+    limits = next((node.input_values()[1:] for node in readers if node.get_type_name() == "FakeQuantize"), None)
+    if limits is None or any(math.prod(limit.shape) > 1 for limit in limits) or len(readers) > 1:
+        return
+    lines, first = pixels, None
+    while lines.get_node().get_type_name() in ("Transpose", "Reshape"):
+        first, lines = lines.get_node(), lines.get_node().input_value(0)
+    if first is not None:
+        scalars = (np.float32(limit.get_node().get_data().item()) for limit in limits)
+        early = opset13.fake_quantize(lines, *scalars, readers[0].get_attributes()["levels"])
+        keep_in_float32(early)
+        first.input(0).replace_source_output(early.output(0))
 
 
 def _hold_branch_results(model: ov.Model) -> None:

@@ -58,6 +58,7 @@ def make_spec(settings: ModelSettings, classes: Sequence[str], train: Split | No
         nms=_fit_nms(settings.nms, train),
         synthetic=train is not None and train.synthetic,
         bit_depth=train.decoding.bit_depth if train else None,
+        tile=None if settings.tile == "auto" else settings.tile,
         data=TrainingData(),  # it has seen nothing yet
     )
 

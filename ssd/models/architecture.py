@@ -37,6 +37,8 @@ class Architecture:
         """Settle what `settings` leaves open, by the training data where there is any."""
         if settings.backbone:
             raise SsdError(f"model.backbone is for the everyday model; {settings.architecture} has its own")
+        if settings.borrowed_from:
+            raise SsdError(f"model.pretrained is true or false for {settings.architecture}, not {settings.pretrained}")
         return replace(settings, input_size=settings.input_size or fit_input_size(train, settings.input_scale))
 
     def from_scratch(self, settings: ModelSettings) -> ModelSettings:

@@ -1,6 +1,7 @@
 """Backbones from timm, with ImageNet weights from its hub or a local file."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -14,14 +15,16 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
 from ssd.errors import SsdError
+from ssd.models.borrowed import backbone_within, download_detector
 from ssd.models.detector import probe
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A request for ImageNet weights: from `file`, or else by the backbone's name."""
+    """A request for a backbone's weights: from `file`, out of a published `detector`, or else ImageNet's."""
 
-    file: Path | None = None
+    file: Path | None = None  # of the backbone, or of a whole detector
+    detector: str | None = None
 
 
 def timm_model(name: str, pretrained: Pretrained | None, **arguments: Any) -> nn.Module:
@@ -33,6 +36,8 @@ def timm_model(name: str, pretrained: Pretrained | None, **arguments: Any) -> nn
     logging.getLogger("timm").setLevel(logging.ERROR)
     if pretrained is None:
         return timm.create_model(name, **arguments)
+    if (pretrained.file or pretrained.detector) and (borrowed := _from_detector(name, pretrained, arguments)):
+        return borrowed
     try:
         file = pretrained.file or _cached_weights(name)
         overlay = {"file": str(file), "custom_load": False} if file else {}
@@ -50,6 +55,26 @@ def timm_model(name: str, pretrained: Pretrained | None, **arguments: Any) -> nn
             f"https://huggingface.co/timm/{name} and pass model.backbone_file=FILE, or train from scratch "
             "with model.pretrained=false"
         ) from error
+
+
+def _from_detector(name: str, pretrained: Pretrained, arguments: dict[str, Any]) -> nn.Module | None:
+    """None if the file is not a detector's."""
+    with torch.random.fork_rng(devices=[]):
+        model = timm.create_model(name, **arguments)
+    tensors: dict[str, Tensor] = {}
+    if pretrained.file:
+        with suppress(Exception):  # timm reads it again, and its error is the one to show
+            tensors = timm.models.load_state_dict(str(pretrained.file), weights_only=True)
+    elif pretrained.detector:
+        tensors = download_detector(pretrained.detector)
+    if found := backbone_within(tensors, model):
+        model.load_state_dict(found, strict=False)  # all but BatchNorm's counts of batches
+        return model
+    if not pretrained.file:
+        raise SsdError(
+            f"{pretrained.detector} holds no {name}: set model.options.backbone to its own, such as resnet50"
+        )
+    return None
 
 
 def _check_complete(model: nn.Module, second: nn.Module) -> None:

@@ -22,7 +22,7 @@ from ssd.models.detector import Detector
 from ssd.models.heads import DecoupledHead, MultiboxHead
 from ssd.models.necks import PathAggregationNeck, TopDownNeck
 from ssd.models.own_backbone import OwnBackbone
-from ssd.models.sizing import fit_input_size, native_side, relative_sizes
+from ssd.models.sizing import fit_input_size, fit_tile, native_side, relative_sizes
 
 _LEVEL_OPTIONS = ("strides", "shapes_per_cell")
 _MAX_PLAIN_SHRINK = 3  # past this, a bilinear resize skips most pixels, and so needs antialiasing
@@ -86,22 +86,27 @@ class Everyday(Architecture):
             settings = replace(settings, options=settings.options | own)
         options: EverydayOptions = self.options(settings.options)
         available, mean, std = _backbone_facts(options.backbone)
-        size = settings.input_size or fit_input_size(train, settings.input_scale)
+        tile_side = fit_tile(train, settings.input_size) if settings.tile == "auto" else settings.tile
+        size = settings.input_size or fit_input_size(train, settings.input_scale, tile_side)
         fitted: dict[str, Any] = {}
         if options.anchor_shapes is None:
             finest = min((stride for stride in available if stride >= min(options.strides, default=0)), default=0)
             strides = [stride for stride in options.strides if stride >= finest] or list(options.strides)
             fitted["strides"] = strides  # a level finer than the backbone's finest map does not exist
             if train:
-                sizes = relative_sizes(train) * size[::-1]
+                frames = np.minimum(train.sizes, tile_side) if tile_side else train.sizes
+                sizes = relative_sizes(train, frames).clip(max=1) * size[::-1]
                 fitted["anchor_shapes"] = fit_shapes(sizes, strides, options.shapes_per_cell)
-        shrinks_far = train is not None and native_side(train) > _MAX_PLAIN_SHRINK * math.sqrt(size[0] * size[1])
+        seen_side = min(native_side(train), tile_side or math.inf) if train else 0
+        shrinks_far = seen_side > _MAX_PLAIN_SHRINK * math.sqrt(size[0] * size[1])
         defaults: dict[Any, dict[str, Any]] = {
             "resize": {"antialias": shrinks_far},
             "normalize": {"mean": mean, "std": std},
         }
         preprocess = tuple(defaults.get(step.get("op"), {}) | step for step in settings.preprocess)
-        return replace(settings, input_size=size, options=settings.options | fitted, preprocess=preprocess)
+        return replace(
+            settings, input_size=size, tile=tile_side, options=settings.options | fitted, preprocess=preprocess
+        )
 
     def from_scratch(self, settings: ModelSettings) -> ModelSettings:
         return replace(settings, options=settings.options | {"frozen_stride": 0})  # random layers are not worth keeping

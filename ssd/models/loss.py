@@ -92,9 +92,8 @@ class DetectionLoss(nn.Module):
         if self.settings.box == "giou":
             return 1 - generalized_iou(decode(deltas, self.anchors, self.box_weights), truth)
         beta = 1.0 if self.settings.box == "smooth_l1" else 0.0
-        return smooth_l1_loss(deltas, encode(truth, self.anchors, self.box_weights), reduction="none", beta=beta).sum(
-            dim=2
-        )
+        wanted = encode(truth, self.anchors, self.box_weights)
+        return smooth_l1_loss(deltas, wanted, reduction="none", beta=beta).sum(dim=2)
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor, soft_target: Tensor) -> Tensor:

@@ -98,8 +98,8 @@ def match_aligned(
 ) -> tuple[Tensor, Tensor]:
     """Give each object those of its candidates whose predictions are already the best.
 
-    `boxes` is N x A x 4 and `scores` N x A x classes. Returns N x A objects (or BACKGROUND) and N x A scores to
-    soft_target for, which follow each box's overlap so that NMS keeps the best-placed one. The metric is the
+    `boxes` is N x A x 4 and `scores` N x A x classes. Returns N x A objects (or BACKGROUND) and N x A soft
+    targets, which follow each box's overlap so that NMS keeps the best-placed one. The metric is the
     task alignment of TOOD (Feng et al., 2021).
     """
     indices, truth = candidates.indices, targets.boxes[:, :, None]
@@ -118,9 +118,9 @@ def match_aligned(
     slots = torch.arange(chosen.shape[1], device=boxes.device).where(claim == strongest.gather(1, chosen), -1)
     slot = torch.full_like(strongest, -1, dtype=torch.int64).scatter_reduce_(1, chosen, slots, "amax")
     positive = slot >= 0
-    return (slot // soft_target.shape[2]).where(positive, BACKGROUND), soft_target.flatten(1).gather(
-        1, slot.clamp(min=0)
-    ) * positive
+    objects = slot // soft_target.shape[2]
+    scores_wanted = soft_target.flatten(1).gather(1, slot.clamp(min=0))
+    return objects.where(positive, BACKGROUND), scores_wanted * positive
 
 
 def _overlaps(targets: Targets, anchors: Tensor) -> Iterator[tuple[slice, Tensor]]:

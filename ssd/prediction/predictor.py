@@ -1,5 +1,6 @@
 """`ssd.load(path).predict(image)`."""
 
+import io
 import itertools
 import os
 from collections import deque
@@ -14,11 +15,11 @@ import numpy as np
 
 from ssd.config.predict import PredictOptions
 from ssd.core.detections import Detections
+from ssd.core.tiling import Window, merge, windows
 from ssd.errors import SsdError
 from ssd.prediction.pictures import ImageSource, Picture, pictures_in, read_all, read_picture
 from ssd.prediction.selection import Selection
 from ssd.prediction.sources import find_sources, is_live
-from ssd.prediction.tiling import Window, merge, windows
 from ssd.runtimes import open_runtime
 from ssd.runtimes.base import Runtime
 from ssd.runtimes.sample import Sample
@@ -66,7 +67,7 @@ class Predictor:
     def predict(self, source: Any, min_score: MinScore = None, **options: Any) -> Detections | list[Detections]:
         """The objects in one image, or in each of a list of them, best first.
 
-        An image is a path, an encoded file's bytes, a PIL image or a uint8 RGB array (H x W x 3).
+        An image is a path, an open binary file, its bytes, a PIL image or a uint8 RGB array (H x W x 3).
         `min_score` is one threshold, or a mapping with one for some classes. The options are:
 
         - `classes`: the names to keep.
@@ -74,6 +75,10 @@ class Predictor:
         - `agnostic`: true runs NMS across classes, and false never. By default, where boxes are all but the same.
         - `tile`, `tile_overlap`: also search tiles of this many pixels a side, for small objects in large photos.
         """
+        if isinstance(source, bytearray | memoryview):
+            source = bytes(source)
+        elif isinstance(source, io.IOBase):
+            source = source.read()
         is_one = isinstance(source, str | bytes | np.ndarray) or not isinstance(source, Iterable)
         sources = [source] if is_one else source
         if isinstance(sources, Sequence):
@@ -105,6 +110,7 @@ class Predictor:
     ) -> Iterator[tuple[Picture, Detections]]:
         """Each picture with its detections, down to half their thresholds. Batches fill across pictures and tiles."""
         runtime, selection = self._runtime_for(options), self.selection(options)
+        prepare = runtime.prepare_whole if options.tile else runtime.prepare  # a given tile replaces the model's own
         waiting: deque[tuple[Picture, list[Window]]] = deque()
 
         def samples() -> Iterator[Sample]:
@@ -112,9 +118,9 @@ class Predictor:
                 views = windows(picture.pixels.shape[1], picture.pixels.shape[0], options.tile, options.tile_overlap)
                 waiting.append((picture, views))
                 for left, top, right, bottom in views:
-                    yield runtime.prepare(picture.pixels[top:bottom, left:right])
+                    yield prepare(picture.pixels[top:bottom, left:right])
 
-        queue, batch_size = samples(), 1 if one_by_one else runtime.batch_size * runtime.workers
+        queue, batch_size = samples(), 1 if one_by_one or runtime.spec.tile else runtime.batch_size * runtime.workers
         found: list[Detections] = []
         while batch := list(itertools.islice(queue, batch_size)):
             found += runtime.run(batch)

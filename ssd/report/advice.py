@@ -29,7 +29,7 @@ class _Evidence:
     metrics: Metrics
     analysis: Analysis
     split: Split
-    input_size: tuple[int, int]
+    input_size: tuple[int, int] | None
     data: str  # the `data.root=` argument
 
     def retrain(self, *changes: str) -> str:
@@ -42,7 +42,7 @@ class _Evidence:
 
 
 def next_steps(
-    folder: Path, metrics: Metrics, split: Split, input_size: tuple[int, int], roots: Sequence[Path]
+    folder: Path, metrics: Metrics, split: Split, input_size: tuple[int, int] | None, roots: Sequence[Path]
 ) -> list[NextStep]:
     """`folder` is the run's, or that of an evaluation alone. Nothing is said where nothing stands out."""
     if metrics.analysis is None or metrics.synthetic or not roots:
@@ -69,6 +69,8 @@ def _still_rising(evidence: _Evidence) -> NextStep | None:
 
 
 def _too_small(evidence: _Evidence) -> NextStep | None:
+    if evidence.input_size is None:  # it sees tiles
+        return None
     split, (height, width) = evidence.split.with_clean_boxes(), evidence.input_size
     shrink = np.sqrt(split.sizes.prod(axis=1, dtype=float) / (height * width))
     sides = np.sqrt((split.boxes[:, 2:] - split.boxes[:, :2]).prod(axis=1)) / shrink[split.box_images()]

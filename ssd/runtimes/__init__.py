@@ -62,7 +62,7 @@ def open_runtime(
     `backbone` is the user's own, for a checkpoint that was trained with it. `adapter` is for another tool's file:
     a name, a YAML file or its settings. `allow_bare` accepts a network whose outputs cannot be read.
     """
-    from ssd.runtimes.adapters.catalogue import as_adapter
+    from ssd.runtimes.adapters.catalogue import as_settings
 
     chosen = {"runtime": runtime, "device": device, "precision": precision, **options}
     changes = {name: chosen.pop(name) for name in NmsChanges.__struct_fields__ if name in chosen}
@@ -76,7 +76,7 @@ def open_runtime(
         raise SsdError(f"an adapter is for an ONNX or OpenVINO file, and {path} is neither")
     forks.check(native)
     with _providing(backbone):
-        loading = Loading(settings, throughput, nms, as_adapter(adapter))
+        loading = Loading(settings, throughput, nms, as_settings(adapter))
         opened: Runtime = import_back_end(path, native).load(path, loading)
     if opened.foreign and not opened.foreign.reader and not allow_bare:
         outputs = "; ".join(map(str, opened.outputs))

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from ssd.config.runtime import NmsChanges
+from ssd.core import tiling
 from ssd.core.detections import Detections, Image
 from ssd.core.overlap import survivors_across_classes
 from ssd.errors import SsdError
@@ -25,6 +26,7 @@ from ssd.runtimes.signature import Signature
 from ssd.runtimes.tensors import TensorSpec, element_type
 
 _IMAGE = TensorSpec("image", element_type("numpy", "uint8"), (None, None, 3), "HWC")
+_FAINT = 0.25  # below this score, a whole box does not outrank one that a tile has cut
 _NOTHING = Detections(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64))
 
 
@@ -61,14 +63,18 @@ class Runtime(ABC):
     def _execute_as_stored(self, batch: np.ndarray) -> Sequence[np.ndarray]:
         return self._execute(batch)
 
+    @property
+    def has_foreign_nms(self) -> bool:
+        """Whether this is another tool's file that chooses its own detections, by settings that are unknown."""
+        return self.foreign is not None and not (self.foreign.reader and self.foreign.reader.head.needs_nms)
+
     def finish_nms(self, changes: NmsChanges, path: Path) -> None:
         """Do on the host what `changes` ask of an export's NMS, besides the IoU, which its back end has set."""
         own, wanted = self.spec.nms, changes.applied_to(self.spec).nms
-        reader = self.foreign and self.foreign.reader
-        if reader and reader.head.needs_nms:  # all of it is the host's
+        if self.foreign and not self.has_foreign_nms:  # all of it is the host's
             self.spec = changes.applied_to(self.spec)
             return
-        if self.foreign and (wanted.iou != own.iou or wanted.max_detections > own.max_detections):
+        if self.foreign and (changes.iou is not None or wanted.max_detections > own.max_detections):
             raise SsdError(f"{path} chooses its own detections: export it again with these settings, by its own tool")
         if wanted.max_detections > own.max_detections or own.agnostic > wanted.agnostic:
             limit = f"{own.max_detections} detections at most" + ", across classes" * own.agnostic
@@ -94,6 +100,20 @@ class Runtime(ABC):
 
     def prepare(self, image: Image, frame: tuple[int, int] | None = None) -> Sample:
         """The work that MLPerf leaves untimed. Boxes will refer to `frame` (width, height), if given."""
+        tile = self.spec.tile
+        if tile is None or max(_IMAGE.check(image).shape[:2]) <= tile:
+            return self.prepare_whole(image, frame)
+        height, width = image.shape[:2]
+        scale = np.tile(np.divide(frame or (width, height), (width, height)), 2)
+        views = []
+        for window in tiling.windows(width, height, tile, tiling.OVERLAP):
+            left, top, right, bottom = np.round(window * scale).astype(int).tolist()
+            sample = self.prepare_whole(tiling.view(image, window, tile), (right - left, bottom - top))
+            views.append(((left, top, right, bottom), sample))
+        return views[0][1]._replace(views=tuple(views))
+
+    def prepare_whole(self, image: Image, frame: tuple[int, int] | None = None) -> Sample:
+        """As `prepare`, with no tiles."""
         # OpenCV's BGR frames come as `frame[..., ::-1]`. Copying that costs more than the resize, so it is done after.
         is_bgr = isinstance(image, np.ndarray) and image.ndim == 3 and image.strides[2] < 0
         image = _IMAGE.check(image[..., ::-1] if is_bgr else image)
@@ -114,6 +134,8 @@ class Runtime(ABC):
         """The work that MLPerf times: the network, decoding and NMS. `spread` shares it among the workers."""
         if self.io.raw:
             raise SsdError("this model was exported with raw heads and gives no detections: export it with NMS")
+        if self.spec.tile and any(sample.views for sample in samples):
+            return [self._run_tiled(sample, spread) for sample in samples]
         forks.check(self.name)
         batches = list(self._batches(samples))
         apply = self._pool(os.getpid()).map if spread and self.workers > 1 and len(batches) > 1 else map
@@ -192,6 +214,16 @@ class Runtime(ABC):
         size = batch.shape[self.input.layout.index("W")], batch.shape[self.input.layout.index("H")]
         found = (reader.read(outputs, row, sample, size, self.spec.nms) for row, sample in enumerate(samples))
         return list(map(self._limited, found))
+
+    def _run_tiled(self, sample: Sample, spread: bool) -> Detections:
+        if not sample.views:
+            return self.run([sample], spread)[0]
+        windows, parts = zip(*sample.views, strict=True)
+        found = self.run(parts, spread)
+        scores = np.sort(np.concatenate([each.scores for each in found]))
+        least = scores[-self.spec.nms.candidates :].min(initial=1)  # as many as NMS takes from one image
+        merged = tiling.merge(windows, [each.above(least) for each in found], self.spec.nms.iou, _FAINT)
+        return self._limited(merged)
 
     def _limited(self, found: Detections) -> Detections:
         nms = self.spec.nms

@@ -11,7 +11,7 @@ import onnx
 import onnxruntime as ort
 
 from ssd.config.runtime import Loading
-from ssd.errors import SsdError
+from ssd.errors import SsdError, is_out_of_memory
 from ssd.runtimes.adapters.fitting import signature_of
 from ssd.runtimes.base import Runtime
 from ssd.runtimes.layers import Layer, mean_by_name, precision_name
@@ -52,7 +52,9 @@ class OnnxRuntime(Runtime):
         if provider in (f"CUDA{_SUFFIX}", f"Tensorrt{_SUFFIX}"):
             ort.preload_dlls()  # CUDA and cuDNN from pip are not on the loader's path
         try:
-            self._source = path if nms.iou is None else _with_iou(path, nms.iou)
+            stored = None if nms.iou is None else onnx.load(path, load_external_data=False)
+            is_ours = stored is not None and any(entry.key == SPEC_KEY for entry in stored.metadata_props)
+            self._source = _with_iou(stored, nms.iou) if stored and is_ours and nms.iou is not None else path
             self._options, self._providers = options, [(provider, provider_options)]
             self._session = ort.InferenceSession(self._source, options, self._providers, enable_fallback=0)
         except Exception as error:  # its errors share no base class
@@ -69,7 +71,9 @@ class OnnxRuntime(Runtime):
     def _execute(self, batch: np.ndarray) -> list[np.ndarray]:
         try:
             return self._session.run(None, self._inputs(batch))
-        except ort.capi.onnxruntime_pybind11_state.InvalidArgument as error:
+        except Exception as error:  # they share no base class
+            if not self.foreign or is_out_of_memory(error):
+                raise
             raise SsdError(f"the model refuses an input of {list(batch.shape)}: {_one_line(error)}") from error
 
     def _inputs(self, batch: np.ndarray) -> dict[str, np.ndarray]:
@@ -117,7 +121,7 @@ def _precision(provider: str, requested: str) -> tuple[str, dict[str, Any]]:
     return "fp32", {}
 
 
-def _with_iou(path: Path, iou: float) -> bytes:
+def _with_iou(model: onnx.ModelProto, iou: float) -> bytes:
     def change(graph: onnx.GraphProto) -> None:
         for node in graph.node:
             if node.op_type == "NonMaxSuppression":
@@ -125,7 +129,6 @@ def _with_iou(path: Path, iou: float) -> bytes:
             for branch in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
                 change(branch)
 
-    model = onnx.load(path, load_external_data=False)
     change(model.graph)
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([iou], np.float32), "changed_iou"))
     return model.SerializeToString()

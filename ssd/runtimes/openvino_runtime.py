@@ -38,7 +38,7 @@ class OpenVinoRuntime(Runtime):
         self._path, self._model = path, model
         self._target = pick_device(loading.settings.device)
         settings = settings_for(self._target, loading.settings)
-        if loading.nms.iou is not None:
+        if loading.nms.iou is not None and is_ours(model):
             set_iou(model, loading.nms.iou)
         file = describe(path, model)
         super().__init__(signature_of(file, loading.adapter), settings.batch_size or 1)
@@ -80,7 +80,7 @@ class OpenVinoRuntime(Runtime):
         idle = self._idle.get(shape) or self._make_requests(shape)
         request = idle.get()
         try:
-            return request(batch)
+            return request(self._inputs(batch))
         finally:
             idle.put(request)
 
@@ -93,16 +93,8 @@ class OpenVinoRuntime(Runtime):
 
     def _new_requests(self, shape: Shape) -> list[Request]:
         compiled = self._compiled(shape)
-        return [partial(self._call, compiled.create_infer_request()) for _ in range(self.workers)]
-
-    def _call(self, request: ov.InferRequest, batch: np.ndarray) -> list[np.ndarray]:
-        for index, array in enumerate(self._inputs(batch)):
-            request.set_input_tensor(index, ov.Tensor(array, shared_memory=array.flags.writeable))
-        if self.streams == 1:  # on this thread, which spares it a wake-up
-            return list(request.infer().values())
-        request.start_async()  # behind the running ones, so that no stream waits for Python
-        request.wait()
-        return list(request.results.values())
+        queued = self.streams > 1
+        return [partial(_call, compiled.create_infer_request(), queued) for _ in range(self.workers)]
 
     def _compiled(self, shape: Shape) -> ov.CompiledModel:
         if shape not in self._models:
@@ -204,6 +196,16 @@ def pick_device(name: str) -> str:
             if device not in present and f"{device}.0" not in present:
                 raise SsdError(f"OpenVINO has no device {device!r} here; present: {', '.join(present)}")
     return target
+
+
+def _call(request: ov.InferRequest, queued: bool, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    for index, array in enumerate(inputs):
+        request.set_input_tensor(index, ov.Tensor(array, shared_memory=array.flags.writeable))
+    if not queued:  # on this thread, which spares it a wake-up
+        return list(request.infer().values())
+    request.start_async()  # behind the running ones, so that no stream waits for Python
+    request.wait()
+    return list(request.results.values())
 
 
 def _properties(target: str, settings: RuntimeSettings, throughput: bool) -> dict[str, Any]:

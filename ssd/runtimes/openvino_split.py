@@ -13,7 +13,7 @@ from openvino import opset13
 from ssd.runtimes.openvino_core import FLOAT32, core
 from ssd.runtimes.signature import RAW_OUTPUT_LAYOUTS
 
-Request = Callable[[np.ndarray], list[np.ndarray]]  # a batch to the file's outputs, for one thread at a time
+Request = Callable[[list[np.ndarray]], list[np.ndarray]]  # the file's inputs to its outputs, for one thread at a time
 
 
 class Parts(NamedTuple):
@@ -26,10 +26,10 @@ class Parts(NamedTuple):
     def new_request(self) -> Request:
         before, network, after = (part.create_infer_request() for part in self)
 
-        def run(batch: np.ndarray) -> list[np.ndarray]:
-            pixels = before.infer([batch], share_outputs=True).to_tuple()
+        def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
+            pixels = before.infer(inputs, share_outputs=True).to_tuple()
             raw = network.infer(pixels, share_outputs=True).to_tuple()
-            return list(after.infer((*raw, batch)).to_tuple())
+            return list(after.infer((*raw, *inputs)).to_tuple())
 
         return run
 

@@ -20,6 +20,8 @@ def detect_split(runtime: Runtime, split: Split) -> list[Detections]:
     """Detections for each image, in the frame of its annotations. An unreadable image is an error."""
     chunk = runtime.batch_size * runtime.workers * _BATCHES_PER_WORKER  # run while as many more are decoded
     decoders = min(usable_cores(), _MAX_DECODERS)
+    if runtime.spec.tile:  # each photo is many batches
+        chunk = decoders
     samples = map_ahead(partial(load_sample, runtime, split), range(len(split)), chunk, decoders)
     detections: list[Detections] = []
     with progress(range(len(split)), f"detecting in {split.name}") as bar:

@@ -7,11 +7,12 @@ from typing import Literal
 
 import msgspec
 
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import Adapter, AdapterSettings
 from ssd.core.spec import ModelSpec, Record
 from ssd.errors import SsdError
 from ssd.runtimes.adapters.reading import Reader
 from ssd.runtimes.tensors import ElementType, TensorSpec
+from ssd.system.files import plain
 
 SPEC_KEY, IO_KEY = "ssd_spec", "ssd_io"
 OUTPUT_LAYOUTS = {"boxes": "NDC", "scores": "ND", "labels": "ND", "counts": "N"}
@@ -51,6 +52,12 @@ class Foreign:
     other_inputs: tuple[TensorSpec, ...]  # such as DETR's pixel mask; they are filled with ones
     named: bool  # whether the classes have names, or only numbers
     description: str  # the file's own
+
+    @property
+    def settings(self) -> AdapterSettings:
+        """With these, the file opens again as it is now, with nothing left to choose."""
+        settings: AdapterSettings = plain(self.adapter)
+        return settings
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from ssd.benchmark.given import user_conf_fields, working_audit_config
 from ssd.benchmark.results import FILE_NAME, Results, Row
 from ssd.benchmark.suite import benchmark_file
 from ssd.benchmark.tables import layer_records, stage_line, summary_table
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.config.benchmark import BenchmarkConfig, BenchmarkSettings, Scenario
 from ssd.core.spec import ModelSpec
+from ssd.data.classes import align
 from ssd.data.dataset import open_dataset
 from ssd.data.for_model import Scored, open_for, scored_split
 from ssd.errors import SsdError
@@ -41,7 +42,8 @@ def run(config: BenchmarkConfig) -> Results:
         path = convert_checkpoint(path, config, dataset, scored.split, folder)
     audit = working_audit_config()
     row = benchmark_file(path, scored.split, config, folder, adapter, audit)
-    results = _write([row], scored, config, folder, user_conf, audit)
+    as_annotated = Scored(align(scored.split, dataset.classes), scored.seen)  # so that its hash is any model's
+    results = _write([row], as_annotated, config, folder, user_conf, audit)
     if row.layers:
         _write_layers(row, folder)
     log.info("\n%s\n\n%s", summary_table([row]), "\n".join([stage_line(row), *results.notes, f"Results: {folder}"]))
@@ -67,13 +69,13 @@ def benchmark_stage(
     return _write(rows, scored, settings, folder, user_conf, audit).rows
 
 
-def _describe(config: BenchmarkConfig) -> tuple[ModelSpec | None, Adapter | None]:
+def _describe(config: BenchmarkConfig) -> tuple[ModelSpec | None, AdapterSettings | None]:
     """The model's settings, and for another tool's file the adapter that fits it."""
     if config.weights is None:
         return None, None
     runtime_name = "auto" if config.weights.suffix in CHECKPOINT_SUFFIXES else config.runtime
     runtime = open_runtime(config.weights, runtime_name, "cpu", "auto", adapter=config.adapter, allow_bare=True)
-    return runtime.spec, runtime.foreign.adapter if runtime.foreign else None
+    return runtime.spec, runtime.foreign.settings if runtime.foreign else None
 
 
 def _user_conf(settings: BenchmarkSettings, scored: Scored) -> dict[Scenario, dict[str, float]]:

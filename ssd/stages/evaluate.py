@@ -38,6 +38,8 @@ _BEAR_ON_THE_SCORE = (
     "orphan_label",
     "shared_label_file",
     "repeated_box",
+    "unreadable_annotation",
+    "shared_video",
 )
 
 
@@ -68,7 +70,7 @@ def evaluate_stage(
 
 
 def _evaluate_weights(weights: Path, config: EvaluateConfig) -> Metrics:
-    from ssd.data.for_model import open_for, require_real_data, scored_split
+    from ssd.data.for_model import has_known_boxes, open_for, require_real_data, scored_split
 
     nms: dict[str, Any] = {"iou": config.iou, "max_detections": config.max_detections, "agnostic": config.agnostic}
     options = nms | config.runtime_options()
@@ -78,6 +80,11 @@ def _evaluate_weights(weights: Path, config: EvaluateConfig) -> Metrics:
     require_real_data(spec, config.data)
     scored = scored_split(open_for(spec, config.data), config.data.split, spec, weights)
     _check_scorable(scored.split, "the data")
+    if len(scored.split.boxes) and not has_known_boxes(spec, scored.split):
+        ours, theirs = (", ".join(names[:8]) for names in (spec.classes, scored.split.classes))
+        raise SsdError(
+            f"the data has no box of a class that the model knows ({ours}), only of {theirs}: data.classes renames them"
+        )
     folder = distributed.on_first_rank(lambda: new_output_dir(config.output_dir, "evaluate"))
     source = Source(str(weights), runtime.name, runtime.device, runtime.precision, spec.trained, spec.score_threshold)
     metrics = _evaluate_model(source, runtime, scored, config.evaluation, folder)
@@ -99,8 +106,10 @@ def _evaluate_model(
         write_detections(folder / "detections.json", table, split)
         metrics = measure(split, table, source, settings)
         # They are commands that train or audit one of our models.
-        steps = [] if runtime.foreign else next_steps(folder, metrics, split, runtime.spec.input_size, scored.roots)
-        return _record(replace(metrics, trained_on=scored.seen, next_steps=tuple(steps)), folder)
+        seen_at = None if runtime.spec.tile else runtime.spec.input_size
+        steps = [] if runtime.foreign else next_steps(folder, metrics, split, seen_at, scored.roots)
+        problems = dict(Counter(each.kind for each in split.problems if each.kind in _BEAR_ON_THE_SCORE))
+        return _record(replace(metrics, problems=problems, trained_on=scored.seen, next_steps=tuple(steps)), folder)
 
     return distributed.on_first_rank(record)
 

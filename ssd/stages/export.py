@@ -17,8 +17,9 @@ from ssd.core.structures import Split
 from ssd.data.classes import align
 from ssd.data.dataset import Dataset
 from ssd.data.for_model import Scored, calibration_split, open_for, scored_split, with_overlap
-from ssd.data.images import load_image, read_image
+from ssd.data.images import read_image
 from ssd.data.synthetic import write_scenes
+from ssd.data.tiles import busiest_view
 from ssd.errors import SsdError
 from ssd.evaluation.measure import fraction
 from ssd.evaluation.metrics import overlap_caveat
@@ -91,7 +92,8 @@ def _export(
         data = ScoredData(val.name, len(val), val.synthetic, seen)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        exporter = Exporter(detector, settings, _compared_images(val, Path(name)), val, Path(name), folder)
+        images = _compared_images(val, detector.spec.tile, Path(name))
+        exporter = Exporter(detector, settings, images, val, Path(name), folder)
         for target in dict.fromkeys(settings.targets):
             exporter.export(target, train)
     checkpoint_ap, preprocessed_ap = exporter.reference_ap, None
@@ -117,9 +119,9 @@ def _export(
     return result
 
 
-def _compared_images(val: Split | None, scratch: Path) -> list[Image]:
+def _compared_images(val: Split | None, tile: int | None, scratch: Path) -> list[Image]:
     if val:
-        return [load_image(val, index) for index in range(min(len(val), _COMPARED_IMAGES))]
+        return [busiest_view(val, index, tile) for index in range(min(len(val), _COMPARED_IMAGES))]
     write_scenes(scratch / "scenes", {"val": _COMPARED_IMAGES})
     return [read_image(file) for file in sorted(scratch.glob("scenes/val/*.jpg"))]
 

@@ -1,6 +1,7 @@
 """`ssd train`: the stages of a run, each of which is done once and kept."""
 
 import logging
+import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -15,10 +16,13 @@ from ssd.config.compose import compose
 from ssd.config.export import ExportType
 from ssd.config.files import flatten
 from ssd.config.train import TrainConfig
+from ssd.core.spec import ModelSpec
+from ssd.core.structures import Split
 from ssd.data.checks.summary import check_before_training
 from ssd.data.dataset import Dataset, open_dataset
 from ssd.data.for_model import Scored, as_seen_by, remember, scored_split, with_overlap
 from ssd.data.identity import fingerprint
+from ssd.data.tiles import write_tiles
 from ssd.data.unlabelled import without_partly_labelled
 from ssd.errors import SsdError
 from ssd.evaluation.measure import describe_next_steps
@@ -109,7 +113,8 @@ def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start
         detector.spec = replace(detector.spec, data=remember(dataset, detector.spec.data))
     scoring = partial(validate, split=as_seen_by(dataset.split("val"), detector.spec), settings=config.evaluation)
     callbacks: list[Callback] = [cores]
-    trainer = Trainer(detector, as_seen_by(split, detector.spec), scoring, recipe, folder.checkpoints, callbacks)
+    split = _as_trained_on(split, detector.spec, folder)
+    trainer = Trainer(detector, split, scoring, recipe, folder.checkpoints, callbacks)
     if checkpoint:
         trainer.restore(checkpoint["training"])
     log.info(trainer.describe())
@@ -125,6 +130,19 @@ def _train(config: TrainConfig, dataset: Dataset, folder: RunFolder, clock_start
                 callbacks.append(stack.enter_context(closing(MlFlow(folder.path, config.name, flatten(settings)))))
             callbacks += [code.instance() for code in config.callbacks]
         trainer.fit(clock_start)
+    distributed.on_first_rank(lambda: shutil.rmtree(folder.tiles, ignore_errors=True))
+
+
+def _as_trained_on(split: Split, spec: ModelSpec, folder: RunFolder) -> Split:
+    split = as_seen_by(split, spec)
+    if spec.tile is None:
+        return split
+    tiles = distributed.on_first_rank(partial(write_tiles, split, spec.tile, folder.tiles))
+    log.info(
+        f"Training on {len(tiles):,} views of the photos, whole and in tiles of {spec.tile} pixels, so that small "
+        "objects stay visible. Scoring and prediction use tiles too; model.tile=null turns them off"
+    )
+    return tiles
 
 
 def _after_training(stages: list[str], config: TrainConfig, dataset: Dataset, folder: RunFolder) -> None:

@@ -52,7 +52,7 @@ def system(config: SubmitConfig, rules: Rules, division: str, name: str, row: Ro
         "host_processors_per_node": str(len(sockets)) if sockets else NOT_STATED,
         "host_processor_core_count": str((psutil.cpu_count(logical=False) or 0) // max(len(sockets), 1) or NOT_STATED),
         "host_memory_capacity": f"{machine['memory_gb']} GB",
-        "host_storage_capacity": f"{shutil.disk_usage(row.file).total / 1e9:.0f} GB",
+        "host_storage_capacity": f"{shutil.disk_usage(config.weights or '.').total / 1e9:.0f} GB",
         "accelerators_per_node": "1" if row.device_name else "0",
         "accelerator_model_name": row.device_name or "N/A",
         "framework": f"{row.runtime} {versions.get(row.runtime, '')}".strip(),
@@ -63,11 +63,11 @@ def system(config: SubmitConfig, rules: Rules, division: str, name: str, row: Ro
     return fields | detected | {field: str(value) for field, value in config.system.items()}
 
 
-def measurements(runtime: Runtime, row: Row, division: str) -> dict[str, str]:
+def measurements(runtime: Runtime, row: Row, official_model: bool) -> dict[str, str]:
     return {
         "input_data_types": runtime.input.element.numpy,
         "weight_data_types": row.precision,
-        "retraining": "No" if division == "closed" else "Yes: these are not the reference weights",
+        "retraining": "No" if official_model else "Yes: these are not the reference weights",
         "starting_weights_filename": f"{Path(row.file).name} (SHA-256 {row.sha256})",
         "weight_transformations": "quantisation to INT8" if runtime.io.int8 else f"conversion for {row.runtime}",
     }

@@ -32,20 +32,23 @@ class _Annotations(msgspec.Struct):
 
 def obstacles(config: SubmitConfig, rules: Rules, runtime: Runtime, split: Split) -> list[str]:
     """Why not, as far as can be told before any run."""
+    scenarios = set(map(official_name, config.scenarios))
+    reasons = {
+        "the model is not Ultralytics' YOLO11-L for COCO at 640x640": not is_official_model(config, runtime),
+        f"the data is not MLPerf's {rules.images:,} images of COCO val2017": not is_official_data(split, rules),
+        f"the closed division needs the scenarios {', '.join(rules.scenarios)}": scenarios != set(rules.scenarios),
+        f"the closed division needs {', '.join(rules.tests)}": not set(config.tests) >= set(rules.tests),
+    }
+    return [reason for reason, applies in reasons.items() if applies]
+
+
+def is_official_model(config: SubmitConfig, runtime: Runtime) -> bool:
     spec, description = runtime.spec, runtime.foreign.description if runtime.foreign else ""
-    is_official_model = (
+    return (
         config.task.startswith("yolo")
         and description.startswith("Ultralytics YOLO11l ")
         and (list(spec.classes), spec.input_size) == (coco_classes(), (640, 640))
     )
-    scenarios = set(map(official_name, config.scenarios))
-    reasons = {
-        "the model is not Ultralytics' YOLO11-L for COCO at 640x640": not is_official_model,
-        f"the data is not MLPerf's {rules.images:,} images of COCO val2017": not is_official_data(split, rules),
-        f"its scenarios are {', '.join(rules.scenarios)}": scenarios != set(rules.scenarios),
-        f"it requires {', '.join(rules.tests)}": not set(config.tests) >= set(rules.tests),
-    }
-    return [reason for reason, applies in reasons.items() if applies]
 
 
 def is_official_data(split: Split, rules: Rules) -> bool:

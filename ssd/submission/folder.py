@@ -30,8 +30,7 @@ class Folder:
     model: str
 
     def start(self, task: str, system: dict[str, Any], readme: str) -> None:
-        for stale in (_WHOLE, SUBMISSION):
-            shutil.rmtree(self.root / stale, ignore_errors=True)
+        shutil.rmtree(self.root / _WHOLE, ignore_errors=True)
         top = self.root / self._top
         _write_json(top / "systems" / f"{self.system}.json", system)
         write_bytes(top / "src" / self.model / "README.md", readme.encode())
@@ -66,6 +65,7 @@ class Folder:
             write_bytes(self.root / results / test / "accuracy" / "accuracy.txt", b"")  # the log's hash goes here
 
     def truncate(self) -> None:
+        shutil.rmtree(self.root / SUBMISSION, ignore_errors=True)
         arguments = "--input", _WHOLE, "--output", SUBMISSION, "--submitter", self.submitter
         succeeded, printed = self.checkout.run(TRUNCATOR, *arguments, cwd=self.root)
         if not succeeded:

@@ -1,6 +1,7 @@
 """The LoadGen runs of a submission. Each is kept whole or not at all, so that the work can be taken up again."""
 
 import logging
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from ssd.benchmark.loadgen import read_detail_log
 from ssd.benchmark.results import Row
 from ssd.benchmark.suite import benchmark_file
-from ssd.config.adapter import Adapter
+from ssd.config.adapter import AdapterSettings
 from ssd.config.benchmark import BenchmarkSettings, Scenario, official_name
 from ssd.core.structures import Split
 from ssd.errors import SsdError
@@ -35,7 +36,7 @@ class Runs:
 
     folder: Path
     weights: Path
-    adapter: Adapter | None
+    adapter: AdapterSettings | None
     split: Split
     settings: BenchmarkSettings
     conf: str  # the lines of user.conf that hold for every run
@@ -47,7 +48,8 @@ class Runs:
         return self._kept(scenario, "accuracy") or self._run(scenario, "accuracy", self.conf)
 
     def performance(self, scenario: Scenario) -> Row:
-        if row := self._kept(scenario, "performance"):
+        row = self._kept(scenario, "performance")
+        if row and (scenario != "server" or row.scenarios[scenario].latency_bound_ms == self._bound_ms()):
             return row
         for test in self.logs(scenario, "").glob("TEST*"):  # they are compared with this run, at its rate
             shutil.rmtree(test)
@@ -65,6 +67,11 @@ class Runs:
     def set_aside(self, scenario: Scenario, kind: str) -> Path:
         """Keep a failed run's logs where the next try does not take them for done."""
         return _moved(self.logs(scenario, kind), self.logs(scenario, f"failed-{kind}"))
+
+    def _bound_ms(self) -> float:
+        """Server's, which user.conf may set."""
+        given = re.findall(r"^\S+\.Server\.target_latency\s*=\s*([\d.]+)", self.conf, re.MULTILINE)
+        return float(given[-1]) if given else self.settings.latency_bound_ms
 
     def _kept(self, scenario: Scenario, kind: str) -> Row | None:
         file = self.logs(scenario, kind) / _ROW_FILE

@@ -16,6 +16,8 @@ from ssd.system.files import write_bytes
 
 def official_score(checkout: Checkout, split: Split, accuracy_log: Path) -> tuple[float, str]:
     """(AP, what the script printed). `split` is in LoadGen's order."""
+    if not any(map(len, AccuracyLog(split).read(accuracy_log))):
+        raise SsdError("the model detected nothing in any image, so there is no accuracy to submit")
     with tempfile.TemporaryDirectory() as scratch:
         write_bytes(Path(scratch, "annotations", "instances_val2017.json"), _as_coco(split))
         arguments = "--mlperf-accuracy-file", str(accuracy_log.absolute()), "--coco-dir", "."

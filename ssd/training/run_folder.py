@@ -41,6 +41,7 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.best = self.checkpoints / "best.pt"
         self.history = path / "history.jsonl"
+        self.tiles = path / ".tiles"  # cut from large photos, and kept only until training ends
         self.split_file = path / "split.json"
         self._config, self._record = path / "config.yaml", path / "run.json"
 

@@ -61,8 +61,8 @@ def initial_detector(settings: ModelSettings, split: Split, weights: Path | None
         origin = weights or f"Starting from the pretrained detector {file.stem}"
         log.info("%s: %s", origin, carry_over(source, detector))
     else:
-        wants_imagenet = settings.pretrained or settings.backbone_file
-        detector = build_detector(spec, Pretrained(settings.backbone_file) if wants_imagenet else None)
+        request = Pretrained(settings.backbone_file, settings.borrowed_from)
+        detector = build_detector(spec, request if settings.pretrained or settings.backbone_file else None)
     inherited = source.spec.data if source else None  # what it has seen, this model has seen too
     detector.spec = replace(detector.spec, trained=True, data=inherited or detector.spec.data)
     return detector

@@ -43,8 +43,9 @@ def test_a_rehearsal_lacks_only_the_duration_and_is_taken_up_again(command, tmp_
     assert log.stat().st_size < 10_240 < (folder / "runs/Offline/accuracy" / log.name).stat().st_size
 
     before = (folder / "runs/Offline/performance/mlperf_log_detail.txt").read_bytes()
-    assert main(words) == 1
+    assert main([*words, "scenarios=[single_stream,offline]"]) == 1
     assert (folder / "runs/Offline/performance/mlperf_log_detail.txt").read_bytes() == before
+    assert len(json.loads((folder / "submission.json").read_text())["results"]) == 2
     capsys.readouterr()
     assert main([*words, "batch_size=2"]) == 1
     assert "were made with other batch_size" in capsys.readouterr().err

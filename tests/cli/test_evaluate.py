@@ -47,7 +47,7 @@ def test_plain_pycocotools_gives_our_numbers_from_our_file(scored, scenes):
 def test_scoring_the_written_file_repeats_the_analysis(scored, scenes, tmp_path):
     detections = scored / "detections.json"
     run(f"detections={detections}", f"data.root={scenes}", "evaluation.analysis=true", f"output_dir={tmp_path}")
-    of_the_model = {"source": None, "next_steps": None}
+    of_the_model = {"source": None, "next_steps": None, "problems": None}
     assert read(tmp_path / "metrics.json") | of_the_model == read(scored / "metrics.json") | of_the_model
 
 

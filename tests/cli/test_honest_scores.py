@@ -181,3 +181,27 @@ def test_another_tools_detections_are_scored_whatever_their_ids(form, tmp_path):
     assert api.evaluate(None, ultralytics(tmp_path / "data", val=labels), detections=found).coco["AP"] == pytest.approx(
         1
     )
+
+
+def test_a_folder_with_a_few_of_the_models_images_is_scored_whole(run, data, scenes, tmp_path):
+    new = as_flat_yolo(scenes, "val", tmp_path / "new")
+    for names in read(run / "split.json").values():
+        for suffix in (".jpg", ".txt") if isinstance(names, list) else ():
+            shutil.copy((data / names[0]).with_suffix(suffix), new / f"copy-{names[0][:-4]}{suffix}")
+    metrics = api.evaluate(run / "checkpoints/best.pt", new, output_dir=tmp_path / "out")
+    assert (metrics.images, metrics.trained_on) == (len(list(new.glob("*.jpg"))), 1)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("classes.txt", "x\ny\nz\nw\nv\nu", "no box of a class that the model knows"),
+        (None, "0 .5 .5 .2 .2", "cannot be read"),
+    ],
+)
+def test_data_that_would_give_a_false_score_is_refused(file, text, message, scenes, tmp_path):
+    folder = as_flat_yolo(scenes, "val", tmp_path / "val")
+    target = folder / file if file else max(folder.glob("*.jpg")).with_suffix(".txt")
+    target.write_text(text, encoding="utf-8" if file else "utf-16")
+    with pytest.raises(SsdError, match=message):
+        api.evaluate(TINY_CHECKPOINT, folder, output_dir=tmp_path / "out")

@@ -186,7 +186,9 @@ def test_a_file_name_can_only_open_an_image(tmp_path):
 def test_a_bad_record_is_left_out_and_named(change, file, reason, document, read):
     document["annotations"][2] |= change
     split = read(document)
-    assert (labels_of(split), kinds(split.problems)) == (TRAIN | {"b": []}, [("bad_record", file)])
+    in_doubt = ["b.jpg", "c.jpg"] if file == "labels.json" else []  # the box may be of any image that has none
+    assert labels_of(split) == TRAIN | {"b": []}
+    assert kinds(split.problems) == [("bad_record", name) for name in [*in_doubt, file]]
     assert split.problems[0].detail == f"annotations[2] is left out: {reason}"
 
 

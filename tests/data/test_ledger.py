@@ -391,8 +391,12 @@ def disturb(root, rng):
 
 
 @pytest.mark.parametrize("build", LAYOUTS)
-@pytest.mark.parametrize("seed", range(60))
-def test_no_box_is_lost_without_a_problem_that_names_it(build, seed, tmp_path):
+def test_no_box_is_lost_without_a_problem_that_names_it(build, tmp_path):
+    loaded = [loads_with_no_box_lost(build, seed, tmp_path / str(seed)) for seed in range(60)]
+    assert sum(loaded) >= 30  # or refusing every folder would pass
+
+
+def loads_with_no_box_lost(build, seed, tmp_path):
     boxes = {f"photo{number:02}": [(("cat", "dog")[number % 2], number, 2, number + 20, 22)] for number in range(12)}
     root = build(tmp_path / "data", dict(list(boxes.items())[:8]), dict(list(boxes.items())[8:]))
     origins = disturb(root, random.Random(seed))
@@ -400,7 +404,7 @@ def test_no_box_is_lost_without_a_problem_that_names_it(build, seed, tmp_path):
         dataset = opened(root)
         problems = check_before_training(dataset, tmp_path).problems
     except SsdError:
-        return
+        return False
     text = " ".join(f"{problem.file} {problem.detail}" for problem in problems)
     read = {}
     for split in map(dataset.split, ("train", "val")):
@@ -415,3 +419,4 @@ def test_no_box_is_lost_without_a_problem_that_names_it(build, seed, tmp_path):
         if build is coco_2017 or any(path.suffix != ".jpg" for path in files):
             assert box in read.get(stem, []) or stem in text or any(str(path) in text for path in files), stem
         assert all(each == box for each in read.get(stem, [])), stem
+    return True

@@ -150,3 +150,23 @@ def test_every_object_of_a_crowded_image_is_kept_and_scored(count):
     metrics = measure(split, found, Source("perfect"), config.evaluation)
     assert (kept, metrics.coco["AP"]) == (count, pytest.approx(1))
     assert f"up to {metrics.max_detections} detections" in metrics.caveats[0]
+
+
+@pytest.mark.parametrize("way", ["file", "hub"])
+def test_a_backbone_is_taken_out_of_another_detector(way, scenes, tmp_path, monkeypatch):
+    from safetensors.torch import save_file
+    from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+
+    from ssd.models import borrowed
+    from ssd.training.start import initial_detector
+
+    theirs = torch.nn.ModuleDict({"backbone": resnet_fpn_backbone(backbone_name="resnet18", weights=None)}).eval()
+    save_file(theirs.state_dict(), tmp_path / "model.safetensors")
+    monkeypatch.setattr(borrowed, "hf_hub_download", lambda _, name: tmp_path / name)
+    source = f"model.backbone_file={tmp_path / 'model.safetensors'}" if way == "file" else "model.pretrained=a/b"
+    config = compose("train", [f"data.root={scenes}", source, "model.options.backbone=resnet18"])
+    split, images = open_dataset(config.data).split("train"), torch.rand(1, 3, 64, 64)
+    ours = initial_detector(config.model, split, None, seed=0).eval()
+    torch.testing.assert_close(ours.backbone(images)[-1], theirs.backbone.body(images)["3"], rtol=1e-3, atol=1e-3)
+    with pytest.raises(SsdError, match="holds no mobilenetv4"):
+        initial_detector(compose("train", ["model.pretrained=a/b"]).model, split, None, seed=0)

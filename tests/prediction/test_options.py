@@ -124,3 +124,9 @@ def test_export_and_evaluate_take_the_nms_settings(files, scenes, tmp_path):
     assert abs(ap(files[".pt"], "d") - expected) > 0.02
     with pytest.raises(ssd.SsdError, match="export its checkpoint again"):
         baked.predict(photo, max_detections=50)
+
+
+def test_an_open_file_is_one_image(tiny_checkpoint, scenes):
+    model, photo = ssd.load(tiny_checkpoint), next(scenes.rglob("*.jpg"))
+    with photo.open("rb") as file:
+        assert model.predict(file, 0.1).records() == model.predict(bytearray(photo.read_bytes()), 0.1).records() != []

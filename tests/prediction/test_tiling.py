@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ssd.core.tiling import windows
 from ssd.prediction.predictor import Predictor
-from ssd.prediction.tiling import windows
 from tests.prediction.blobs import BlobRuntime, patches
 
 

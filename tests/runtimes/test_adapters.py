@@ -214,12 +214,46 @@ def test_a_signature_that_two_adapters_fit_lists_them(tmp_path, capsys):
         (raw_yolo_rows(0), {"imgsz": "open('x')"}, {}, "its metadata cannot be read"),
         (np.zeros((1, 5), np.float32), {}, {}, r"its outputs are output0: float32 \[1, 5\]"),
         (floats([[0, 0, 9, 9, 0.5, 3]]), {}, {}, "labels from 3 to 3"),
-        (floats([[0, 0, 9, 9, 0.5, 1]]), {}, {"iou": 0.1}, "chooses its own detections"),
+        (floats([[0, 0, 1, 1, 0.5, 0.1]]), {"description": "Ultralytics rtdetr-l model"}, {}, "is an RT-DETR"),
+        (floats([[0, 0, 9, 9, 0.5, 1]]), {}, {"iou": 0.7}, "chooses its own detections"),
     ],
 )
 def test_a_file_that_would_be_misread_is_refused(rows, metadata, options, message, tmp_path):
     with pytest.raises(SsdError, match=message):
         detect(write_yolo(tmp_path / "yolo.onnx", rows, **metadata), adapter="ultralytics", **options)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"classes": "voc"}, "scores 3 classes, and there are 20 names"),
+        ({"input": {"size": [320, 320]}}, r"fixed at \[64, 96\]"),
+        ({"input": {"reisze": "stretch"}}, r"did you mean adapter\.input\.resize"),
+        ({"name": "mine", "input": {"divisor": 255}}, "has no `heads`"),
+    ],
+)
+def test_a_change_that_cannot_hold_is_an_error_and_never_a_bare_network(changes, message, tmp_path):
+    with pytest.raises(SsdError, match=message):
+        open_runtime(write_yolo(tmp_path / "yolo.onnx", raw_yolo_rows(0)), adapter=changes, allow_bare=True)
+
+
+def test_the_users_change_wins_over_the_adapter_and_the_file(tmp_path):
+    yolo = write_yolo(tmp_path / "yolo.onnx", raw_yolo_rows(0))
+    zoo = write_detection_output(tmp_path / "ssd.xml", resize_type="fit_to_window")
+    (tmp_path / "config.json").write_text('{"id2label": {"0": "of another model"}}')
+    for path, resize in ((yolo, "stretch"), (zoo, "letterbox")):
+        runtime = open_runtime(path, adapter={"input": {"resize": resize}})
+        assert runtime.foreign.adapter.input.resize == resize and "of another model" not in runtime.spec.classes
+
+
+def test_a_sweep_over_adapters_takes_files_and_names(scenes, tmp_path):
+    path = write_fixed(tmp_path / "net.onnx", {"rows": floats([[0.5, 0.25, 1, 0.75, 0.5, 0.1, 0.8]])})
+    (tmp_path / "mine.yaml").write_text(OWN_ADAPTER)
+    short = ["scenarios=[offline]", "modes=[performance]", "quick_seconds=0.05", f"output_dir={tmp_path / 'out'}"]
+    given = [f"weights={path}", f"data.root={scenes}", f"adapter={tmp_path / 'mine.yaml'},bare"]
+    assert main(["benchmark", "-m", *given, *short]) == 0
+    results = (json.loads((tmp_path / f"out/{job}/benchmark.json").read_text()) for job in (0, 1))
+    assert [result["rows"][0]["adapter"] for result in results] == ["mine", "bare"]
 
 
 OWN_ADAPTER = """

@@ -124,10 +124,10 @@ def test_a_truncated_file_is_named(files, tmp_path, name):
         open_runtime(path.with_suffix(".xml") if name == "model.bin" else path)
 
 
-def test_someone_elses_model_is_refused(tmp_path):
+def test_a_model_that_takes_no_image_is_refused(tmp_path):
     image = ov.opset13.parameter([1, 3], ov.Type.f32)
     ov.save_model(ov.Model([ov.opset13.relu(image)], [image]), tmp_path / "other.xml")
-    with pytest.raises(SsdError, match="no classes or settings"):
+    with pytest.raises(SsdError, match="none of its inputs is an image"):
         open_runtime(tmp_path / "other.xml")
 
 

@@ -157,6 +157,8 @@ def refusal(result: DataCheck) -> str | None:
             return f"{len(lost)} of the {name} images cannot be used, first {lost[0].file}: {lost[0].detail}"
         if not summary.box_side_percentiles:
             return f"the {name} split has no usable box{_first_bad_box(result, name)}"
+        if summary.box_side_percentiles["p95"] <= 1:
+            return f"the boxes of the {name} split are a pixel wide at most: they look like fractions, not pixels"
         if summary.boxes >= _MANY_BOXES and sum(summary.size_ranges.values()) < summary.boxes / 2:
             return f"most boxes of the {name} split are unusable{_first_bad_box(result, name)}"
     return None

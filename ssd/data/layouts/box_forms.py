@@ -34,7 +34,7 @@ def check_form(boxes: np.ndarray, frames: np.ndarray, source: Path) -> None:
     if form + suffix != "xywh":
         looks = f"{_NAMES[form]} as fractions of the image" if suffix else _NAMES[form]
         raise SsdError(
-            f"the boxes in {source} look like {looks}, where COCO has (x, y, width, height) in pixels. "
+            f"the boxes in {source} look like {looks}, and not like (x, y, width, height) in pixels. "
             f"data.coco_boxes={form}{suffix} reads them so, and data.coco_boxes=xywh as they stand"
         )
 

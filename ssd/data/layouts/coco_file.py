@@ -79,6 +79,11 @@ def read_coco(
         reason = _fault(annotations[row], owners[row], labels[row])
         problems.append(Problem("bad_record", file, f"annotations[{row}] is left out: {reason}"))
 
+    if (labels < 0).any():
+        _refuse_shifted_ids(annotations, list(categories.values()), annotation_file)
+    if (owners < 0).any():
+        detail = "it has no box, and some annotations name no image, so it is not known to be empty"
+        problems += [Problem("bad_record", paths[index], detail) for index in np.setdiff1d(range(len(paths)), owners)]
     kept = list(itertools.compress(annotations, keep.tolist()))
     corners = itertools.chain.from_iterable(map(attrgetter("bbox"), kept))
     boxes = np.fromiter(corners, np.float64, 4 * len(kept)).reshape(-1, 4)  # null becomes NaN
@@ -163,6 +168,18 @@ def _classes(document: _Document, source: Path, problems: list[Problem]) -> dict
             classes[renamed := f"{name} ({category.id})"] = category.id
             problems.append(Problem("repeated_class", str(source), f"a second {name!r} is called {renamed!r}"))
     return classes
+
+
+def _refuse_shifted_ids(annotations: list[_Annotation], ids: list[Id], source: Path) -> None:
+    """Ids that are all off by one would give every object its neighbour's class."""
+    used = {annotation.category_id for annotation in annotations}
+    numbers = [key for key in ids if isinstance(key, int)]
+    for shift, unused in ((1, min(numbers, default=0)), (-1, max(numbers, default=0))):
+        if len(numbers) == len(ids) and unused not in used and used <= {key + shift for key in numbers}:
+            raise SsdError(
+                f"the annotations in {source} seem to count categories from {min(numbers) + shift}, and its list of "
+                f"categories counts from {min(numbers)}: make the two agree"
+            )
 
 
 def _positions(ids: list[Id], references: list[Id | None]) -> np.ndarray:

@@ -24,9 +24,14 @@ _CLASS = (
     *("classname", "labelname", "class", "label", "category", "categoryname", "classes", "labels", "name", "celltype"),
     *("classid", "categoryid", "labelid", "cls", "target"),
 )
-_NEVER_THE_CLASS = ("source", "split", *_IMAGE)
+_SPLIT = ("split", "subset", "set", "dataset", "phase")
+_NEVER_THE_CLASS = ("source", *_SPLIT, *_IMAGE)
 _CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"), ("left", "top", "right", "bottom"))
+_CENTRE_AND_SIZE = tuple(
+    (x, y, *size) for x, y in (("xcenter", "ycenter"), ("cx", "cy")) for size in (("w", "h"), ("width", "height"))
+)
 _CORNER_AND_SIZE = (
+    *_CENTRE_AND_SIZE,
     ("bboxx", "bboxy", "bboxwidth", "bboxheight"),
     ("x", "y", "w", "h"),
     ("x", "y", "width", "height"),
@@ -43,7 +48,9 @@ Row = Mapping[str, str]
 
 
 def find(tree: Tree, settings: DataSettings) -> Readers:
-    return entries.find(tree, settings, Format(".csv", is_box_table, lambda file: _parse(file, tree)))
+    return entries.find(
+        tree, settings, Format(".csv", is_box_table, lambda file: _parse(file, tree, settings.coco_boxes))
+    )
 
 
 def is_box_table(file: Path) -> bool:
@@ -72,7 +79,7 @@ def _columns(choices: tuple[tuple[str, ...], ...], headings: list[str]) -> tuple
     return next((choice for choice in choices if set(choice) <= set(headings)), ())
 
 
-def _parse(file: Path, tree: Tree) -> list[Entry]:
+def _parse(file: Path, tree: Tree, given_form: str) -> list[Entry]:
     text = read_text(file)
     layout = _layout_of(text[:4096].splitlines())
     assert layout
@@ -88,18 +95,31 @@ def _parse(file: Path, tree: Tree) -> list[Entry]:
     names = _open_images_names(tree) if "labelname" in headings else {}
     relative = _are_fractions(rows.values(), columns)
 
+    split = _first(_SPLIT, headings) or ""
+    form = "xyxy" if corners else "cxcywh" if columns in _CENTRE_AND_SIZE else given_form.removesuffix("n")
+    doubtful = form == "auto"
+
     found: dict[str, Entry] = {}
     for number, row in rows.items():
-        entry = found.setdefault(row[image], Entry(row[image], split=split_named(row.get("split", ""))))
+        entry = found.setdefault(
+            row[image], Entry(row[image], split=split_named(row.get(split, "")), doubtful=doubtful)
+        )
         with entry.record(f"{file.name}, line {number},"):
             if size and row[size[0]] and not entry.size:
                 entry.size = stated_size(*_numbers(row, size))
             if any(row[column].strip("[]") for column in columns):  # without a box, the row names a background image
-                left, top, right, bottom = _numbers(row, columns)
-                box = (left, top, right, bottom) if corners else (left, top, left + right, top + bottom)
+                box = _as_corners(_numbers(row, columns), form)
                 name = names.get(row[label], row[label]) if label else _ONLY_CLASS
                 entry.add(name, box, relative, crowd=row.get("isgroupof") == "1")
     return list(found.values())
+
+
+def _as_corners(numbers: list[float], form: str) -> list[float]:
+    x, y, width, height = numbers
+    if form == "xyxy":
+        return numbers
+    left, top = (x - width / 2, y - height / 2) if form == "cxcywh" else (x, y)
+    return [left, top, left + width, top + height]
 
 
 def _require_one_class(file: Path, rows: Iterable[Row], headings: list[str]) -> None:

@@ -8,9 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ssd.config.data import DataSettings
 from ssd.core.structures import Problem, Split
 from ssd.data.images import Size
+from ssd.data.layouts.box_forms import check_form
 from ssd.data.layouts.finder import image_home, likely_homes, locate_in_first
 from ssd.data.layouts.records import Labelled, Readers, class_name, size_on_disk, split_from_images
 from ssd.data.tree import Tree
@@ -32,6 +35,7 @@ class Entry:
     size: Size | None = None
     split: str | None = None  # where the file says
     labelled: bool = True  # false for a task that nobody has done yet
+    doubtful: bool = False  # whether its boxes were taken for (x, y, width, height), which the file does not say
     objects: list[_Object] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
@@ -138,6 +142,14 @@ def _read(tree: Tree, name: str, found: Found, images: Path | None, file_per_ima
                 )
         unlabelled = {path for path, entry in zip(paths, entries, strict=True) if not entry.labelled}
         problems += [problem for problem in missing if problem.file not in unlabelled]
-        records += to_records(entries, paths, exif, problems)
+        own = to_records(entries, paths, exif, problems)
+        if any(entry.doubtful for entry in entries):
+            _check_form(split_from_images(name, own, None, (), ()), source)
+        records += own
     read = [file for file, parsed in found.items() if not isinstance(parsed, SsdError)]
     return split_from_images(name, records, None, problems, read)
+
+
+def _check_form(split: Split, source: Path) -> None:
+    xywh = np.hstack([split.boxes[:, :2], split.boxes[:, 2:] - split.boxes[:, :2]])
+    check_form(xywh, split.sizes[split.box_images()], source)

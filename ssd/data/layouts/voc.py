@@ -180,7 +180,8 @@ def _image_name(stem: str, document: Element, finder: ImageFinder) -> str:
     """The image named like its annotation file, since <filename> goes stale when both are renamed."""
     stated = (document.findtext("filename") or "").strip().replace("\\", "/")
     suffix = Path(stated).suffix if stated.lower().endswith(IMAGE_SUFFIXES) else ".jpg"
-    namesake = stem if stem.lower().endswith(IMAGE_SUFFIXES) else stem + suffix
+    is_whole_name = stem.lower().endswith(IMAGE_SUFFIXES) and not stated.endswith(stem + suffix)
+    namesake = stem if is_whole_name else stem + suffix
     return stated if stated and not finder.matches(namesake) else namesake
 
 

@@ -108,9 +108,22 @@ def _read(name: str, members: Members, labels: Path | None, pairs: Pairs, lists:
                     Problem("unreadable_annotation", f"{prefix}/{file_name}", f"its image is left out: {error}")
                 )
     for numbering in numberings.values():
-        problems += numbering.check()
+        problems += numbering.check() + _contradiction(numbering.description, lists.outermost())
     read += [description.file for description in [*numberings, *lists.outermost()] if description]
     return split_from_images(name, records, _categories(list(numberings.values())), list(dict.fromkeys(problems)), read)
+
+
+def _contradiction(own: Description | None, outermost: list[Description]) -> list[Problem]:
+    """labelImg keeps a list in each folder, and that is the one to trust; but it may also be stale."""
+    for outer in outermost if own and own.classes else ():
+        assert own and own.classes
+        is_above = own.file.parent != outer.file.parent and own.file.is_relative_to(outer.file.parent)
+        if is_above and any(own.classes.get(number, name) != name for number, name in (outer.classes or {}).items()):
+            detail = (
+                f"its folder is read by it, though {outer.file.name} numbers the classes otherwise; delete it if stale"
+            )
+            return [Problem("class_lists_differ", own.file.as_posix(), detail)]
+    return []
 
 
 def _one_image_for_each_file(files: dict[str, str | None], problems: list[Problem]) -> dict[str, str | None]:
@@ -156,9 +169,16 @@ def _add_rows(record: Labelled, file: Path, numbering: _Numbering) -> list[Probl
 
 def _corners(values: list[float]) -> list[float]:
     """As fractions of the image."""
-    if len(values) in (4, 5):  # a fifth is a confidence or a track id
+    if len(values) in (4, 5) or _has_keypoints(values):  # a fifth is a confidence or a track id
         x, y, width, height = values[:4]
         return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
     if len(values) >= 6 and len(values) % 2 == 0:
         return enclosing(zip(values[::2], values[1::2], strict=True))
     raise ValueError(f"{len(values)} numbers after the class are neither a box nor a polygon")
+
+
+def _has_keypoints(values: list[float]) -> bool:
+    """Each is x, y and a visibility of 0, 1 or 2. No polygon has a coordinate of 2, or an odd count."""
+    visibilities = set(values[6::3])
+    is_triples = len(values) >= 7 and len(values) % 3 == 1 and visibilities <= {0, 1, 2}
+    return is_triples and (2 in visibilities or len(values) % 2 == 1)

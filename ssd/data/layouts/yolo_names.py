@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from ssd.data.layouts.records import class_name
-from ssd.data.tree import Tree, fold, head_of, read_entries, read_lines, read_text
+from ssd.data.tree import Tree, fold, head_of, read_entries, read_lines, read_text, split_named
 from ssd.errors import SsdError
 
 PLAIN_LISTS = (".names", ".labels", "classes.txt")
@@ -18,6 +18,7 @@ PLAIN_LISTS = (".names", ".labels", "classes.txt")
 _YAML = (".yaml", ".yml")
 _YAML_DEPTH = 3
 _CLASS_KEYS = re.compile(rb"^\S*\b(names|nc)\W?\s*:", re.MULTILINE)  # not indented
+_OF_CLASSES = ("names", "nc", "kpt_shape")
 _MAX_CLASSES = 100_000
 
 
@@ -80,6 +81,8 @@ class ClassLists:
     def __init__(self, tree: Tree, chosen: Path | None) -> None:
         self._tree, self._files = tree, description_files(tree)
         self._chosen = chosen and read_description(tree, chosen)
+        if not (self._chosen or self._files):
+            self._chosen = _above_a_split(tree)
         self._read: dict[Path, Description] = {}
 
     @property
@@ -115,6 +118,20 @@ class ClassLists:
         if folder not in self._read:
             self._read[folder] = _only([read_description(self._tree, file) for file in self._files[folder]], True)
         return self._read[folder]
+
+
+def _above_a_split(tree: Tree) -> Description | None:
+    """Where the root is one split of an export, as `export/test` is, the export's class list."""
+    for depth, folder in enumerate([tree.root, tree.root.parent]):
+        if split_named(folder.name):
+            for above in tree.root.parents[depth : depth + 2]:
+                files = [
+                    above / name for name in ("data.yaml", "dataset.yaml", "classes.txt") if (above / name).is_file()
+                ]
+                if named := [each for each in (read_description(tree, file) for file in files) if each.classes]:
+                    only = _only(named)
+                    return Description(only.file, {key: only.keys[key] for key in _OF_CLASSES if key in only.keys})
+    return None
 
 
 def _only(descriptions: list[Description], splits_too: bool = False) -> Description:

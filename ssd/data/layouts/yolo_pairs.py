@@ -1,5 +1,6 @@
 """Pairing YOLO's images with their label files, and accounting for those of either that have no partner."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from ssd.core.media import IMAGE_SUFFIXES
 from ssd.core.structures import Problem
 from ssd.data.layouts.yolo_names import PLAIN_LISTS
 from ssd.data.tree import Tree, fold, head_of, stem_of
+from ssd.errors import SsdError
 
 _ROW = re.compile(rb"(\s*#.*\n)*\s*\d+(\.0*)?([ \t]+[-+]?[\d.]+([eE][-+]?\d+)?){4,}[ \t\r]*(#|\n|$)")
 _IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img")
@@ -44,8 +46,21 @@ class Pairs:
         problems += _describe_orphans(home, orphans, without)
         if reason := self._why_not_background(folder, len(without), len(paths), bool(orphans)):
             problems += [Problem("unlabelled_image", path, reason) for path in without]
-            files = {path: name for path, name in files.items() if name}
+            return home, {path: name for path, name in files.items() if name}
+        strays = self._stray_labels(folder, home) if without else {}
+        for path in without:
+            if stray := strays.get(fold(stem_of(path))):
+                problems.append(
+                    Problem("unlabelled_image", path, f"left out: its labels may be in {stray}, which is not read")
+                )
+                del files[path]
         return home, files
+
+    def _stray_labels(self, folder: Path, home: Path) -> dict[str, str]:
+        """By stem, label files of another kind or in another place, whose images are not known to be empty."""
+        other_kinds = (name for each in (folder, home) for name in self._tree.names(each, (".xml", ".json")))
+        beside = (name for name in self._tree.names(folder, ".txt") if home != folder and is_yolo_labels(folder / name))
+        return {fold(name.rpartition(".")[0]): name for name in (*other_kinds, *beside)}
 
     def has_labels(self, folder: Path) -> bool:
         return bool(_partners(self._tree.names(folder, IMAGE_SUFFIXES), self._label_names(self._home(folder))))
@@ -61,16 +76,49 @@ class Pairs:
         return f"left out: {without:,} of {images:,} images in its folder have no label file; {override}"
 
     def _home(self, folder: Path) -> Path:
-        """The folder with the most of this one's label files. The usual places come first, and then any other."""
-        images = self._tree.names(folder, IMAGE_SUFFIXES)
+        """The folder with this one's label files. The usual places come first, and then any other."""
         usual = self._usual_homes(folder)
-        for is_usual in (True, False):
-            candidates = usual if is_usual else self._unclaimed
-            counts = {home: len(_partners(images, self._label_names(home))) for home in candidates}
-            alike = {home: self._tree.split_of(home) == self._tree.split_of(folder) for home in candidates}
-            if ranked := sorted(filter(counts.get, candidates), key=lambda home: (not alike[home], -counts[home])):
-                return ranked[0]
-        return next((home for home in usual if self._label_names(home)), folder)
+        home = self._best_home(folder, usual) or self._unusual_homes.get(folder)
+        return home or next((home for home in usual if self._label_names(home)), folder)
+
+    def _best_home(self, folder: Path, candidates: list[Path]) -> Path | None:
+        counts = {home: len(self._paired(folder, home)) for home in candidates}
+        holding = filter(counts.get, candidates)
+        return max(holding, key=lambda home: (self._likeness(folder, home), counts[home]), default=None)
+
+    def _paired(self, folder: Path, home: Path) -> set[str]:
+        return set(_partners(self._tree.names(folder, IMAGE_SUFFIXES), self._label_names(home)).values())
+
+    def _likeness(self, folder: Path, home: Path) -> tuple[bool, int]:
+        """Whether two folders are of one split, and for an unusual home, how many words their names share."""
+        same_split = self._tree.split_of(home) == self._tree.split_of(folder)
+        if home in self._usual_homes(folder):
+            return same_split, 0
+        first, second = (
+            set(re.findall(r"[^\W_]+", fold(os.path.relpath(each, self._tree.root)))) for each in (folder, home)
+        )
+        return same_split, len(first & second)
+
+    @cached_property
+    def _unusual_homes(self) -> dict[Path, Path]:
+        """For folders of images with no labels in a usual place. A label file goes to one image alone."""
+        folders = (folder for folder, _ in self._tree.walk(self._tree.root))
+        homeless = (folder for folder in folders if not self._best_home(folder, self._usual_homes(folder)))
+        claims = {folder: home for folder in homeless if (home := self._best_home(folder, self._unclaimed))}
+        owners: dict[tuple[Path, str], Path] = {}
+        homes = {}
+        for folder, home in sorted(claims.items(), key=lambda claim: self._likeness(*claim), reverse=True):
+            files = [(home, name) for name in self._paired(folder, home)]
+            rival = next((owners[file] for file in files if file in owners), None)
+            if rival is None:
+                homes[folder] = home
+                owners |= dict.fromkeys(files, folder)
+            elif self._likeness(rival, home) == self._likeness(folder, home):
+                raise SsdError(
+                    f"the label files in {home} fit the images of both {rival} and {folder}: "
+                    "move them beside their own images"
+                )
+        return homes
 
     def _usual_homes(self, folder: Path) -> list[Path]:
         """A parallel, inner or neighbouring `labels` folder, or the images' own."""

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,8 @@ from ssd.data.tree import Tree, head_of, read_entries, split_named
 from ssd.errors import SsdError
 
 log = logging.getLogger(__name__)
+
+_ULTRALYTICS_RESULTS = re.compile(r"(^|/)runs/(detect|segment|pose|obb|train|val)(/|$)")
 
 Sources = dict[str, list[Path]]  # for each split: folders of images, lists of image files, and image files
 
@@ -57,6 +60,8 @@ def members_of_splits(tree: Tree, declared: Sources, pairs: Pairs, settings: Dat
     taken = {path for each in members.values() for path in each.paths}
     by_name: dict[str | None, list[str]] = defaultdict(list)
     for folder, _ in tree.walk(tree.root):
+        if _ULTRALYTICS_RESULTS.search(folder.relative_to(tree.root).as_posix()):
+            continue  # drawn copies with a model's labels; the ledger lists them
         by_name[tree.split_of(folder)] += [path for path in _images_in(tree, folder) if path not in taken]
     for name in settings.splits():
         if name not in members and by_name[name]:

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from ssd.config.adapter import Adapter, Names
+from ssd.config.adapter import Adapter, AdapterSettings, Names
 from ssd.config.commands import CONFIG_DIR, group_options
-from ssd.config.files import merge, read_settings
+from ssd.config.files import read_settings
 from ssd.config.schema import check
 from ssd.core import class_lists
+from ssd.core.spec import Record
 from ssd.errors import SsdError
 
 BARE = "bare"
@@ -23,25 +22,31 @@ _CLASS_LISTS = {
 }
 
 
-def as_adapter(given: Adapter | str | Path | Mapping[str, Any] | None) -> Adapter | None:
-    """From a shipped adapter's name, a YAML file, or its settings."""
-    if given is None or isinstance(given, Adapter):
-        return given
-    if isinstance(given, Mapping):
-        return _checked(given, "adapter")
+class _Holder(Record, frozen=True):
+    """So that an error names a setting as the user types it."""
+
+    adapter: Adapter
+
+
+def as_settings(given: str | Path | Mapping[str, Any] | None) -> AdapterSettings | None:
+    """From a shipped adapter's name, a YAML file, or the settings themselves."""
+    if given is None or isinstance(given, Mapping):
+        return None if given is None else dict(given)
     if given in group_options("adapter"):
-        given = CONFIG_DIR / "adapter" / f"{given}.yaml"
+        return {"name": given}
     if not str(given).lower().endswith((".yaml", ".yml")):
         raise SsdError(f"no adapter named {given!r}: give a YAML file, or one of {', '.join(group_options('adapter'))}")
     path = Path(given).expanduser()
-    return _checked({"name": path.stem} | read_settings(path), path)
+    return {"name": path.stem} | read_settings(path)
 
 
-def shipped(changes: Adapter | None) -> dict[str, Adapter]:
-    """Each shipped adapter, under the user's `changes`."""
-    overlay = msgspec.to_builtins(changes) if changes else {}
-    files = {name: CONFIG_DIR / "adapter" / f"{name}.yaml" for name in group_options("adapter")}
-    return {name: _checked(merge(read_settings(file), overlay), file) for name, file in files.items()}
+def shipped(name: str) -> AdapterSettings:
+    return read_settings(CONFIG_DIR / "adapter" / f"{name}.yaml")
+
+
+def checked(settings: AdapterSettings) -> Adapter:
+    holder: _Holder = check({"adapter": settings}, _Holder)
+    return holder.adapter
 
 
 def class_names(given: Names) -> tuple[str | None, ...]:
@@ -59,11 +64,3 @@ def class_names(given: Names) -> tuple[str | None, ...]:
         raise SsdError(f"adapter.classes={given} names no class")
     texts = ("" if name is None else str(name).strip() for name in names)
     return tuple(None if text in ("", class_lists.NO_CLASS, "background", "__background__") else text for text in texts)
-
-
-def _checked(settings: Mapping[str, Any], source: Path | str) -> Adapter:
-    try:
-        adapter: Adapter = check(dict(settings), Adapter)
-    except SsdError as error:
-        raise SsdError(f"{source}: {error}") from error
-    return adapter

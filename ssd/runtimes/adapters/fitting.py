@@ -3,12 +3,13 @@
 import itertools
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 from msgspec.structs import replace
 
-from ssd.config.adapter import Adapter, Head, Output
+from ssd.config.adapter import Adapter, AdapterSettings, Head, Output
+from ssd.config.commands import group_options
+from ssd.config.files import flatten, merge, nest, select
 from ssd.core.spec import ModelSpec, NmsSettings
 from ssd.errors import SsdError
 from ssd.runtimes.adapters import catalogue, metadata
@@ -27,53 +28,77 @@ class SeveralAdapters(SsdError):
     """More than one adapter fits the file."""
 
 
-def signature_of(file: ModelFile, adapter: Adapter | None) -> Signature:
+def signature_of(file: ModelFile, given: AdapterSettings | None) -> Signature:
     """Of one of our exports, or of another tool's file. That is a bare network if no adapter fits."""
     if file.metadata.get(SPEC_KEY):
-        if adapter:
+        if given:
             raise SsdError(f"{file.path} was written by `ssd export` and needs no adapter")
         return read_signature(file.path, file.metadata, file.inputs.values(), file.outputs.values())
-    if adapter and adapter.heads:
-        adapter = replace(adapter, name=adapter.name or "own")
-    elif not (adapter and adapter.name):
-        adapter = _only_fit(file, adapter)
+    given = given or {}
+    name = given.get("name") or ("own" if given.get("heads") else _only_fit(file, given))
+    base = catalogue.shipped(name) if name in group_options("adapter") else {"name": name}
+    if name != catalogue.BARE and not merge(base, given).get("heads"):
+        raise SsdError(f"the adapter {name} has no `heads`, which say how to read the outputs; or give adapter=bare")
+    catalogue.checked(merge(base, given))  # so that a mistake in it is not put down to the file
     try:
+        adapter = _layered(file, base, given)
         signature = _fitted(file, adapter)
+        _refuse_ignored(given, base, signature)
     except SsdError as error:
-        raise SsdError(f"adapter={adapter.name} does not fit {file.path}: {error}") from error
-    if adapter.default_classes and not metadata.with_stated(adapter, file).classes:
+        raise SsdError(f"adapter={name} does not fit {file.path}: {error}") from error
+    if adapter.default_classes and not adapter.classes:
         first = ", ".join(signature.spec.classes[:3])
         log.info("%s names no classes, so they are taken to be %s, ...; adapter.classes names others", file.path, first)
     return signature
 
 
-def _only_fit(file: ModelFile, changes: Adapter | None) -> Adapter:
-    adapters, fitting = catalogue.shipped(changes), []
-    bare = adapters.pop(catalogue.BARE)
-    for name, adapter in adapters.items():
-        with suppress(SsdError):
-            if _is_likely(adapter, _fitted(file, adapter)):
-                fitting.append(name)
+def _layered(file: ModelFile, base: AdapterSettings, given: AdapterSettings) -> Adapter:
+    """What the user changed wins over what the file states, and that over the adapter's own settings."""
+    changed = {key: value for key, value in flatten(given).items() if flatten(base).get(key) != value}
+    stated = metadata.stated(file, catalogue.checked(merge(base, given)))
+    return catalogue.checked(merge(merge(base, stated), nest(changed)))
+
+
+def _only_fit(file: ModelFile, changes: AdapterSettings) -> str:
+    """The name of the one adapter that fits. If the user's changes are what spoil that, they get its error."""
+    names = [name for name in group_options("adapter") if name != catalogue.BARE]
+    fitting = [name for name in names if _is_likely(file, name, changes)]
+    fitting = fitting or [name for name in names if changes and _is_likely(file, name, {})]
     if len(fitting) > 1:
         choices = " or ".join(f"adapter={name}" for name in fitting)
         raise SeveralAdapters(f"{file.path} is another tool's file, and its tensors do not tell whose: give {choices}")
     if not fitting:
-        return bare
+        return catalogue.BARE
     log.info("Using adapter=%s, the only one that fits %s", fitting[0], file.path)
-    return adapters[fitting[0]]
+    return fitting[0]
 
 
-def _is_likely(adapter: Adapter, signature: Signature) -> bool:
+def _is_likely(file: ModelFile, name: str, changes: AdapterSettings) -> bool:
     """Stricter than a fit. Almost any tensor could hold class scores, so their count must be confirmed by names."""
-    foreign = signature.foreign
+    base = catalogue.shipped(name)
+    try:
+        foreign = _fitted(file, _layered(file, base, changes)).foreign
+    except SsdError:
+        return False
     assert foreign is not None and foreign.reader is not None
     scores_by_class = any("class_scores" in output.columns for output in foreign.reader.head.outputs)
-    same_size = adapter.input.size in (None, foreign.adapter.input.size)
-    return same_size and (foreign.named or not scores_by_class)
+    same_size = catalogue.checked(base).input.size in (None, foreign.adapter.input.size)
+    only_masks = all(len(other.shape) > 2 for other in foreign.other_inputs)  # ones would be wrong for an image's size
+    return same_size and only_masks and (foreign.named or not scores_by_class)
+
+
+def _refuse_ignored(given: AdapterSettings, base: AdapterSettings, signature: Signature) -> None:
+    foreign = signature.foreign
+    assert foreign is not None
+    size = select(given, "input.size")
+    if size and size != select(base, "input.size") and tuple(size) != foreign.adapter.input.size:
+        raise SsdError(f"its input is fixed at {list(signature.spec.input_size)}, so adapter.input.size has no effect")
+    changes_iou = given.get("iou") not in (None, catalogue.checked(base).iou)
+    if changes_iou and foreign.reader and not foreign.reader.head.needs_nms:
+        raise SsdError("it chooses its own detections, so adapter.iou has no effect")
 
 
 def _fitted(file: ModelFile, adapter: Adapter) -> Signature:
-    adapter = metadata.with_stated(adapter, file)
     image = _image_input(file)
     height, width = image.length("H"), image.length("W")
     size = (height, width) if height and width else adapter.input.size
@@ -91,7 +116,8 @@ def _fitted(file: ModelFile, adapter: Adapter) -> Signature:
     nms = NmsSettings(adapter.min_score, _MAX_CANDIDATES, "image", adapter.iou, adapter.max_detections, adapter.clip)
     spec = ModelSpec(file.path.stem, {}, size or (0, 0), (), classes, nms, trained=True)
     others = tuple(TensorSpec(name, *port) for name, port in file.inputs.items() if name != image.name)
-    foreign = Foreign(adapter, reader, others, named=bool(names), description=metadata.description(file))
+    description = metadata.description(file) if reader else ""
+    foreign = Foreign(adapter, reader, others, named=bool(names), description=description)
     return Signature(spec, IoOptions(int8=file.quantised), image, outputs, foreign)
 
 

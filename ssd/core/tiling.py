@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ssd.core.detections import Detections
+from ssd.core.detections import Detections, Image
 from ssd.core.overlap import areas, intersections, ious
 
 Window = tuple[int, int, int, int]  # left, top, right, bottom
+
+OVERLAP = 0.2  # of a model that was trained on tiles
 
 _EDGE = 0.01  # a box this near a tile's border, as a share of the tile, may be cut by it
 _COVERED = 0.5  # a cut box with this share of its area inside another is a piece of that one
@@ -30,8 +32,18 @@ def windows(width: int, height: int, tile: int | None, overlap: float) -> list[W
     return [whole, *((left, top, right, bottom) for (top, bottom), (left, right) in grid)]
 
 
-def merge(views: Sequence[Window], found: Sequence[Detections], iou: float) -> Detections:
-    """One result from each window's own: class-wise NMS in which whole boxes outrank cut ones."""
+def view(image: Image, window: Window, tile: int) -> Image:
+    """A window's pixels. The whole image is smoothed down to a tile's size, where a plain resize would alias."""
+    import cv2  # slow to import
+
+    left, top, right, bottom = window
+    size = min(right - left, tile), min(bottom - top, tile)
+    pixels = image[top:bottom, left:right]
+    return pixels if pixels.shape[1::-1] == size else cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+
+
+def merge(views: Sequence[Window], found: Sequence[Detections], iou: float, faint: float = 0.0) -> Detections:
+    """One result from each window's own: class-wise NMS in which whole boxes outrank cut ones, unless `faint`."""
     if len(views) == 1:
         return found[0]
     frames = np.repeat(views, [len(each) for each in found], axis=0)
@@ -41,7 +53,7 @@ def merge(views: Sequence[Window], found: Sequence[Detections], iou: float) -> D
     inset = (boxes - frames) * [1, 1, -1, -1] / np.tile(frames[:, 2:] - frames[:, :2], 2)
     cut = ((inset < _EDGE) & (frames != views[0])).any(axis=1)
 
-    order = np.lexsort((-scores, cut))
+    order = np.lexsort((-scores, cut, scores < faint))
     keep = np.zeros(len(order), bool)
     for label in np.unique(labels):
         rest = order[labels[order] == label]

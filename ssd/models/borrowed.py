@@ -1,0 +1,39 @@
+"""A backbone's weights out of another detector's, which has been trained on boxes as well as on ImageNet."""
+
+from collections.abc import Mapping
+
+import torchvision
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from ssd.errors import SsdError
+
+
+def download_detector(name: str) -> dict[str, Tensor]:
+    """By its name on the Hugging Face hub, or that of torchvision's weights."""
+    if "/" not in name and "_Weights." not in name:
+        raise SsdError(
+            f"model.pretrained={name} is none of true, false, imagenet, a detector on the Hugging Face hub such as "
+            "facebook/detr-resnet-50, or torchvision's weights such as RetinaNet_ResNet50_FPN_Weights.COCO_V1"
+        )
+    try:
+        if "/" in name:
+            return load_file(hf_hub_download(name, "model.safetensors"))
+        return dict(torchvision.models.get_weight(name).get_state_dict(check_hash=True, weights_only=True))
+    except Exception as error:  # the hub's client, safetensors and torch each raise their own
+        reason = str(error).strip().partition("\n")[0][:160] or type(error).__name__
+        raise SsdError(
+            f"cannot fetch the detector {name} ({reason}). Download its weights and pass model.backbone_file=FILE"
+        ) from error
+
+
+def backbone_within(detector: Mapping[str, Tensor], backbone: nn.Module) -> dict[str, Tensor] | None:
+    """The tensors that fit all of `backbone` under one prefix, such as `backbone.body.`, if there are such."""
+    wanted = {key: tensor for key, tensor in backbone.state_dict().items() if not key.endswith("num_batches_tracked")}
+    first = next(iter(wanted))
+    for prefix in (key.removesuffix(first) for key in detector if key.endswith(f".{first}")):
+        found = {key: detector[prefix + key] for key in wanted if prefix + key in detector}
+        if all(key in found and found[key].shape == tensor.shape for key, tensor in wanted.items()):
+            return found
+    return None
