@@ -94,16 +94,19 @@ def _quantise_before_transposing(pixels: ov.Output) -> None:
 
     OpenVINO then drops the original. With that one alone, a bf16 CPU spends a tenth of its time on transposing.
     """
-    readers = [reader.get_node() for reader in pixels.get_target_inputs()]
-    limits = next((node.input_values()[1:] for node in readers if node.get_type_name() == "FakeQuantize"), None)
-    if limits is None or any(math.prod(limit.shape) > 1 for limit in limits) or len(readers) > 1:
+    nodes = (reader.get_node() for reader in pixels.get_target_inputs())
+    quantiser, *others = (node for node in nodes if node.get_type_name() != "Result")  # the frame's own output
+    if others or quantiser.get_type_name() != "FakeQuantize":
+        return
+    limits = quantiser.input_values()[1:]
+    if any(math.prod(limit.shape) > 1 for limit in limits):
         return
     lines, first = pixels, None
     while lines.get_node().get_type_name() in ("Transpose", "Reshape"):
         first, lines = lines.get_node(), lines.get_node().input_value(0)
     if first is not None:
         scalars = (np.float32(limit.get_node().get_data().item()) for limit in limits)
-        early = opset13.fake_quantize(lines, *scalars, readers[0].get_attributes()["levels"])
+        early = opset13.fake_quantize(lines, *scalars, quantiser.get_attributes()["levels"])
         keep_in_float32(early)
         first.input(0).replace_source_output(early.output(0))
 

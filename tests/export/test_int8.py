@@ -13,6 +13,7 @@ from ssd.data.images import load_image
 from ssd.data.synthetic import write_scenes
 from ssd.export.convert import write_int8
 from ssd.export.int8 import write_accurate_int8
+from ssd.export.quantization import quantize
 from ssd.export.to_openvino import Converted
 from ssd.export.verify import compare, mismatches
 from ssd.models import untrained_detector
@@ -123,3 +124,11 @@ def test_an_int8_file_is_compared_with_its_own_raw_outputs(splits, tmp_path):
     images = [load_image(splits[1], 0)]
     comparison = compare(path, open_runtime(path), InferenceModel(detector), images, FileOptions())
     assert comparison.detections > 20 and comparison.unmatched == 0
+
+
+def test_int8_pixels_are_quantised_before_they_are_transposed(tiny_checkpoint, splits, tmp_path):
+    converted, path = Converted(load_detector(tiny_checkpoint), FileOptions()), tmp_path / "model.xml"
+    converted.save(path, quantize(converted, splits[0].subset(range(2))))
+    nodes = core().read_model(path).get_ordered_ops()
+    first = next(node for node in nodes if node.get_type_name() == "FakeQuantize")
+    assert first.input_value(0).get_node().get_type_name() == "Add"  # the normalisation, with which it is fused
