@@ -4,7 +4,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from ssd.config.data import DataSettings
-from ssd.config.runtime import Size
+from ssd.config.runtime import SmallCount
 from ssd.core.spec import Count, Record
 
 
@@ -22,7 +22,7 @@ class ComparePeersConfig(Record, frozen=True):
     works: tuple[str, ...] | None
     rounds: Count
     seconds: Annotated[float, Meta(gt=0)]
-    threads: Size | None
+    threads: SmallCount | None
     device: str
     output_dir: Path | None
     data: DataSettings

@@ -7,6 +7,7 @@ pretrained: true
 backbone_file: null  # the backbone's weights from a local file, instead of a download
 input_size: [800, 800]
 input_scale: 1.0
+tile: null
 preprocess:
   - {op: resize, interpolation: bilinear, antialias: false}
   - {op: to_float}

@@ -6,6 +6,7 @@ pretrained: false
 backbone_file: null  # the backbone's weights from a local file, instead of a download
 input_size: [1200, 1200]
 input_scale: 1.0
+tile: null
 preprocess:
   - {op: resize, interpolation: bilinear, antialias: false}
   - {op: to_float}

@@ -24,7 +24,7 @@ _NOISE_WINDOWS = 5
 
 
 @dataclass(frozen=True)
-class Run:
+class LoadGenRun:
     folder: Path
     log: dict[str, Any]  # the last value of each key in mlperf_log_detail.txt
     samples: int
@@ -52,7 +52,7 @@ def run_loadgen(
     accuracy: bool = False,
     audit: Path | None = None,
     **fields: Any,
-) -> Run:
+) -> LoadGenRun:
     """Run with these fields of LoadGen's `TestSettings`, under an `audit` file's, and leave its logs in `folder`."""
     settings = lg.TestSettings()
     settings.scenario = getattr(lg.TestScenario, official_name(scenario))
@@ -91,7 +91,7 @@ def run_loadgen(
         raise system.failure
     samples = sum(count for _, count in system.completions)
     joules = meter.between(system.started, max(system.completions)[0]) if system.started else {}
-    return Run(folder, read_detail_log(folder), samples, _noise(system.completions), peak_memory, joules)
+    return LoadGenRun(folder, read_detail_log(folder), samples, _noise(system.completions), peak_memory, joules)
 
 
 def read_detail_log(folder: Path) -> dict[str, Any]:

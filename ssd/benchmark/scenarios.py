@@ -10,7 +10,7 @@ from typing import Any
 
 from ssd.benchmark.accuracy_log import AccuracyLog
 from ssd.benchmark.given import given_fields, seed_fields
-from ssd.benchmark.loadgen import Run, run_loadgen
+from ssd.benchmark.loadgen import LoadGenRun, run_loadgen
 from ssd.benchmark.probe import probe, probe_saturated
 from ssd.benchmark.rates import highest_valid_rate
 from ssd.benchmark.results import Attempt, Performance
@@ -99,7 +99,7 @@ class _Runs:
     audit: Path | None
     attempts: list[Attempt] = field(default_factory=list)
 
-    def stream(self) -> Run:
+    def stream(self) -> LoadGenRun:
         key = f"{self.scenario}_expected_latency_ns"
         if key in self.given:
             return self._run(None, multi_stream_samples_per_query=_MULTI_STREAM_SAMPLES)
@@ -113,7 +113,7 @@ class _Runs:
                 break
         return run
 
-    def offline(self) -> Run:
+    def offline(self) -> LoadGenRun:
         if rate := self.given.get("offline_expected_qps"):
             return self._run(rate, min_query_count=self.profile.offline_samples)
         rate = probe_saturated(self.workload, self.profile.probe_seconds).images_per_s
@@ -125,12 +125,14 @@ class _Runs:
             rate = max(rate, run.log["result_samples_per_second"])  # it ended too soon
         return run
 
-    def server(self, bound: float) -> Run:
+    def server(self, bound: float) -> LoadGenRun:
         profile, start = self.profile, time.monotonic()
         alone = probe(self.workload, profile.probe_seconds)
         capacity = probe_saturated(self.workload, profile.probe_seconds).images_per_s
 
-        def trial(rate: float, seconds: float = profile.search_seconds, patience: float = 2, **fields: Any) -> Run:
+        def trial(
+            rate: float, seconds: float = profile.search_seconds, patience: float = 2, **fields: Any
+        ) -> LoadGenRun:
             # LoadGen gives up on a trial, as invalid, once the queue would take `patience` bounds to clear.
             longest_queue = patience * bound * max(rate, capacity) + self.workload.workers
             return self._run(
@@ -156,7 +158,7 @@ class _Runs:
                     break
         return run
 
-    def _run(self, rate: float | None, **fields: Any) -> Run:
+    def _run(self, rate: float | None, **fields: Any) -> LoadGenRun:
         least: dict[str, Any] = {
             "min_duration_ms": round(1000 * self.profile.seconds),
             "min_query_count": _MIN_QUERIES.get(self.scenario),
@@ -167,7 +169,7 @@ class _Runs:
         return run
 
 
-def _summarise(run: Run, scenario: Scenario, workload: Workload, attempts: list[Attempt]) -> Performance:
+def _summarise(run: LoadGenRun, scenario: Scenario, workload: Workload, attempts: list[Attempt]) -> Performance:
     def milliseconds(key: str) -> float | None:
         return run.log[key] / 1e6 if key in run.log else None
 

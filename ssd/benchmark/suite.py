@@ -33,7 +33,9 @@ def benchmark_file(
     scenarios = [name for name in get_args(Scenario) if name in settings.scenarios]
     # A quick run scores once, since scoring can take longer than all its timing.
     once = settings.profile == "quick" and "performance" in settings.modes
-    scored = [] if "accuracy" not in settings.modes else scenarios[-1:] if once else scenarios
+    scored = scenarios[-1:] if once else scenarios
+    if "accuracy" not in settings.modes:
+        scored = []
     split = split.as_listed()
     loader, row = _Loader(path, split, settings, adapter), None
     for name in scenarios:

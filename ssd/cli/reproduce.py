@@ -15,7 +15,7 @@ from ssd.reproduce import verdict
 from ssd.reproduce.mlperf_log import read_events
 from ssd.reproduce.recipes import departures
 from ssd.reproduce.results import REFERENCES, SSD, Benchmark, benchmark_of, reference_name
-from ssd.reproduce.verdict import Reproduction, Run
+from ssd.reproduce.verdict import Reproduction, SeedResult
 from ssd.runtimes import open_runtime
 from ssd.stages import train
 from ssd.stages.evaluate import evaluate_stage
@@ -88,9 +88,9 @@ def _judge(config: ReproduceConfig, logs: dict[int, Path], folder: Path) -> Repr
     )
 
 
-def _read_run(seed: int, path: Path, benchmark: Benchmark, by_voc: bool) -> Run:
+def _read_run(seed: int, path: Path, benchmark: Benchmark, by_voc: bool) -> SeedResult:
     last = {event["key"]: event for event in read_events(path)}
-    return Run(
+    return SeedResult(
         seed=seed,
         AP=read_result(path.with_name("metrics.json"))["voc_mAP"] if by_voc else last["eval_accuracy"]["value"],
         epochs=last["eval_accuracy"]["metadata"]["epoch_num"],

@@ -127,7 +127,9 @@ def _variants(
 
 
 def _record(trial: Trial, tuner: Tuner, best: Trial | None) -> dict[str, Any]:
-    shortfall = "AP too low" if trial.ap < tuner.min_ap else "" if tuner.qualifies(trial) else "too slow"
+    shortfall = ""
+    if not tuner.qualifies(trial):
+        shortfall = "AP too low" if trial.ap < tuner.min_ap else "too slow"
     return {
         "runtime": trial.settings.runtime,
         "precision": trial.precision,

@@ -73,6 +73,8 @@ def prepare(command: Command, argv: Sequence[str]) -> Launch:
         request = with_file(request, arguments.config)
     with request.explained(overrides):
         words = request.hydra_overrides(overrides, arguments.multirun or "hydra.mode=MULTIRUN" in overrides)
+        if "output_dir" in field_types(command.schema) and _types_only_hydras_folder(overrides):
+            words.append("output_dir=null")  # the command line wins over an experiment's
         flags = _passed_on(arguments)
         if arguments.cfg or arguments.info or arguments.hydra_help:
             return Launch(request, words, flags, [])
@@ -87,10 +89,9 @@ def prepare(command: Command, argv: Sequence[str]) -> Launch:
         configs = _check_all(request, composed, samples)
         if not sweeps:
             return Launch(request, words, flags, configs)
-        chosen = own.sweep.dir if own.sweep.dir != _UNCHOSEN else configs and getattr(configs[0], "output_dir", None)
         if _minimises_ap(own, words):
             words.append("hydra.sweeper.direction=maximize")
-        return Launch(request, words, flags, configs, True, Path(chosen) if chosen else None)
+        return Launch(request, words, flags, configs, True, _sweep_folder(own, configs))
 
 
 def run(launch: Launch, execute: Execute) -> None:
@@ -159,6 +160,8 @@ class _Task:
     def _folder(self, composed: DictConfig) -> str | None:
         """The folder that Hydra's settings choose, if they do. In a sweep each job has one below `output_dir`."""
         own, requested = HydraConfig.get(), composed.get("output_dir")
+        if self.records and own.job.chdir:
+            return own.runtime.output_dir
         if self.records:
             return str(Path(requested or own.sweep.dir, str(own.sweep.subdir)))
         if requested or own.run.dir == _UNCHOSEN:
@@ -173,9 +176,8 @@ def _hydra_main(launch: Launch, task: _Task, words: list[str]) -> None:
     def function(composed: DictConfig) -> float | None:  # Hydra wants a function, whose file names the application
         return task(composed)
 
-    name = (
-        [] if any(word.startswith("hydra.job.name=") for word in words) else [f"hydra.job.name={request.command.name}"]
-    )
+    is_named = any(word.startswith("hydra.job.name=") for word in words)
+    name = [] if is_named else [f"hydra.job.name={request.command.name}"]
     with _process_arguments([*words, *name, *launch.flags]), request.explained(launch.words):
         try:
             application(function)()
@@ -236,6 +238,22 @@ def _take_positional(command: Command, words: list[str]) -> tuple[list[str], dic
         return words, {}
     many = len(bare) > 1 or is_sequence(field_types(command.schema)[key])
     return [word for word in words if word not in bare], {key: bare if many else bare[0]}
+
+
+def _types_only_hydras_folder(overrides: list[str]) -> bool:
+    typed = dict(map(split_override, overrides))
+    folders = (typed.get(key, _UNCHOSEN) for key in ("hydra.run.dir", "hydra.sweep.dir"))
+    return "output_dir" not in typed and any(folder != _UNCHOSEN for folder in folders)
+
+
+def _sweep_folder(own: DictConfig, configs: list[Any]) -> Path | None:
+    """The folder above all the jobs', if the user has chosen theirs."""
+    requested = {config.output_dir for config in configs if getattr(config, "output_dir", None)}
+    if len(requested) > 1:
+        return Path(os.path.commonpath([folder.absolute() for folder in requested]))
+    if requested:
+        return requested.pop()
+    return None if own.sweep.dir == _UNCHOSEN else Path(own.sweep.dir)
 
 
 def _samples(words: list[str]) -> list[list[str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Quote, QuotedString, ValueType
 
 from ssd.config.schema import is_sequence, mentions
 from ssd.core.code import Code
@@ -44,11 +44,11 @@ def for_hydra(override: str, known: Mapping[str, Any], sweeps: bool) -> str:
 
 
 def swept_values(override: str) -> list[str] | None:
-    """Each override that a sweep stands for, or None if it is no sweep. A continuous range lists none."""
+    """Each override that a sweep stands for, or None if it is no sweep. A glob or a continuous range lists none."""
     parsed = OverridesParser.create().parse_override(override)
     if not parsed.is_sweep_override():
         return None
-    if not (parsed.is_choice_sweep() or parsed.is_range_sweep()):
+    if parsed.is_interval_sweep() or parsed.value_type is ValueType.GLOB_CHOICE_SWEEP:
         return []
     return [f"{override.partition('=')[0]}={value}" for value in parsed.sweep_string_iterator()]
 

@@ -8,7 +8,7 @@ from ssd.core.spec import Count, Fraction, ModelSpec, Record
 
 RuntimeName = Literal["auto", "torch", "openvino", "onnxruntime"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
-Size = Annotated[int, Meta(ge=1, le=4096)]
+SmallCount = Annotated[int, Meta(ge=1, le=4096)]
 
 
 class RuntimeSettings(Record, frozen=True, kw_only=True):
@@ -17,9 +17,9 @@ class RuntimeSettings(Record, frozen=True, kw_only=True):
     runtime: RuntimeName = "auto"  # auto follows the file's type
     device: str = "auto"
     precision: Precision = "fp32"  # auto is the fastest that is native to the device
-    threads: Size | None = None  # CPU threads in all
-    streams: Size | None = None  # batches in flight at once
-    batch_size: Size | None = None
+    threads: SmallCount | None = None  # CPU threads in all
+    streams: SmallCount | None = None  # batches in flight at once
+    batch_size: SmallCount | None = None
     cache_dir: Path | None = None  # where OpenVINO keeps compiled models
 
     def runtime_options(self) -> dict[str, Any]:

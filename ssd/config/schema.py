@@ -40,6 +40,8 @@ def check(tree: Tree, schema: Any) -> Any:
 def explain_unknown(key: str, known: Mapping[str, Any]) -> str:
     if group_options(key) or key == "experiment":
         return f"write +{key}=NAME, with a plus sign"
+    if key in known:
+        return f"this config has no {key} to replace: write +{key}=VALUE, with a plus sign"
     near = get_close_matches(key, known, n=1) or [name for name in known if name.endswith(f".{key}")]
     return f"unknown setting {key}" + (f": did you mean {near[0]}?" if near else "")
 

@@ -5,7 +5,7 @@ from msgspec import Meta
 
 from ssd.config.adapter import AdapterSettings
 from ssd.config.data import DataSettings
-from ssd.config.runtime import Size
+from ssd.config.runtime import SmallCount
 from ssd.core.spec import Count, Fraction, Record
 
 Positive = Annotated[float, Meta(gt=0)]
@@ -20,7 +20,7 @@ class TuneSettings(Record, frozen=True):
     score_images: Count
     runtimes: Annotated[tuple[Literal["openvino", "onnxruntime", "torch"], ...], Meta(min_length=1)]
     device: str
-    threads: Size | None
+    threads: SmallCount | None
 
 
 class TuneConfig(TuneSettings, frozen=True):

@@ -15,6 +15,7 @@ OVERLAP = 0.2  # of a model that was trained on tiles
 
 _EDGE = 0.01  # a box this near a tile's border, as a share of the tile, may be cut by it
 _COVERED = 0.5  # a cut box with this share of its area inside another is a piece of that one
+_SAME_OBJECT = 0.25  # a smaller piece may be another object, in front of that one
 
 
 def windows(width: int, height: int, tile: int | None, overlap: float) -> list[Window]:
@@ -43,7 +44,10 @@ def view(image: Image, window: Window, tile: int) -> Image:
 
 
 def merge(views: Sequence[Window], found: Sequence[Detections], iou: float, faint: float = 0.0) -> Detections:
-    """One result from each window's own: class-wise NMS in which whole boxes outrank cut ones, unless `faint`."""
+    """Merge each window's detections by class-wise NMS, in which whole boxes outrank cut ones, unless `faint`.
+
+    A box takes the best score of the cut views of its object, so that a confident one is not lost to a threshold.
+    """
     if len(views) == 1:
         return found[0]
     frames = np.repeat(views, [len(each) for each in found], axis=0)
@@ -62,7 +66,9 @@ def merge(views: Sequence[Window], found: Sequence[Detections], iou: float, fain
             keep[best] = True
             overlap = ious(boxes[[best]], boxes[rest])[0]
             inside = intersections(boxes[[best]], boxes[rest])[0] / np.maximum(areas(boxes[rest]), 1e-9)
-            rest = rest[(overlap <= iou) & ~(cut[rest] & (inside > _COVERED))]
+            suppressed = (overlap > iou) | (cut[rest] & (inside > _COVERED))
+            scores[best] = scores[rest[suppressed & (overlap >= _SAME_OBJECT)]].max(initial=scores[best])
+            rest = rest[~suppressed]
     rows = np.flatnonzero(keep)
     rows = rows[np.argsort(-scores[rows], kind="stable")]
     return Detections(boxes[rows], scores[rows], labels[rows])

@@ -11,7 +11,7 @@ from ssd.core.detections import Image
 from ssd.core.overlap import areas
 from ssd.core.structures import Decoding, Split
 from ssd.core.tiling import OVERLAP, Window, view, windows
-from ssd.data.images import load_image
+from ssd.data.images import Size, image_size, load_image
 from ssd.errors import SsdError
 from ssd.system.files import write_bytes
 from ssd.system.prefetch import thread_pool
@@ -28,7 +28,7 @@ def write_tiles(split: Split, tile: int, folder: Path) -> Split:
 
     It depends only on `split` and `tile`, and files that `folder` already holds are kept.
     """
-    rng = np.random.default_rng(0)
+    split, rng = _in_real_pixels(split), np.random.default_rng(0)
     chosen = [_choose(split, index, tile, rng) for index in range(len(split))]
     with thread_pool() as pool:
         written = pool.map(lambda index: _write(split, index, list(chosen[index]), tile, folder), range(len(split)))
@@ -66,6 +66,22 @@ def busiest_view(split: Split, index: int, tile: int | None) -> Image:
     return np.ascontiguousarray(view(image, busiest, tile))
 
 
+def _in_real_pixels(split: Split) -> Split:
+    """Rescale boxes that were drawn on a copy of another size. Prediction cuts its tiles from the real pixels."""
+
+    def real_size(index: int) -> Size:
+        width, height = split.sizes[index].tolist()
+        try:
+            return image_size(split.path(index), (width, height), split.decoding.exif)
+        except SsdError:
+            return width, height  # the check of the data has named it
+
+    with thread_pool() as pool:
+        sizes = np.array(list(pool.map(real_size, range(len(split)))), split.sizes.dtype)
+    scales = np.tile(sizes / split.sizes, 2)[split.box_images()]
+    return replace(split, sizes=sizes, boxes=(split.boxes * scales).astype(split.boxes.dtype))
+
+
 def _choose(split: Split, index: int, tile: int, rng: np.random.Generator) -> dict[Window, np.ndarray]:
     """Each view to train on, with the rows of its boxes."""
     rows = np.arange(split.offsets[index], split.offsets[index + 1])
@@ -93,7 +109,7 @@ def _within(boxes: np.ndarray, window: Window) -> np.ndarray:
 
 
 def _write(split: Split, index: int, views: list[Window], tile: int, folder: Path) -> list[Path]:
-    """The files are named after the photo, so that a message about one leads to it."""
+    """Write the views of one photo. The files are named after it, so that a message about one leads to it."""
     files = [folder / f"{index}-{number}-{split.path(index).stem[:80]}.jpg" for number in range(len(views))]
     if all(file.is_file() for file in files):
         return files
@@ -101,8 +117,6 @@ def _write(split: Split, index: int, views: list[Window], tile: int, folder: Pat
         image = load_image(split, index)
     except SsdError:
         return []  # the check of the data has named it
-    if image.shape[1::-1] != tuple(split.sizes[index]):  # its boxes were drawn on a copy of another size
-        image = cv2.resize(image, split.sizes[index].tolist(), interpolation=cv2.INTER_AREA)
     for file, window in zip(files, views, strict=True):
         _, encoded = cv2.imencode(".jpg", cv2.cvtColor(view(image, window, tile), cv2.COLOR_RGB2BGR), _JPEG)
         write_bytes(file, encoded.data, durable=False)

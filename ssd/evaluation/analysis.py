@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -140,6 +140,12 @@ class _Errors:
         best = best[(found[best] > 0) & ~np.isin(best, worst)][:_EXAMPLES]
         return [self._example(i, tallies[i]) for i in best], [self._example(i, tallies[i]) for i in worst]
 
+    def _outcome(self, row: int) -> Literal["found", "missed", "ignored"]:
+        """What became of a labelled box."""
+        if self.is_found[row]:
+            return "found"
+        return "missed" if self.is_missed[row] else "ignored"
+
     def _example(self, image: int, tally: np.ndarray) -> Example:
         split, found = self.split, self.found
         rows = np.flatnonzero(found.images == image)
@@ -147,7 +153,7 @@ class _Errors:
             Mark(
                 tuple(split.boxes[row].round(1).tolist()),
                 split.classes[split.labels[row]],
-                "found" if self.is_found[row] else "missed" if self.is_missed[row] else "ignored",
+                self._outcome(row),
             )
             for row in range(split.offsets[image], split.offsets[image + 1])
         ]

@@ -80,7 +80,8 @@ class Exporter:
         spec, settings = self._detector.spec, self._settings
         runtime = open_runtime(path, device="cpu", throughput=True)
         comparison = compare(path, runtime, self._reference, self._images, settings)
-        problems = mismatches(comparison, spec, "int8" if int8 else "fp16" if settings.fp16_weights else "fp32")
+        stored_as = "fp16" if settings.fp16_weights else "fp32"
+        problems = mismatches(comparison, spec, "int8" if int8 else stored_as)
         ap = self.score(runtime) if is_scorable(spec, settings) else None
         allowed = MAX_AP_CHANGE if only_stretches(spec) and not settings.fp16_weights else MAX_AP_CHANGE_INEXACT
         if not int8 and ap is not None and self.reference_ap is not None and abs(ap - self.reference_ap) > allowed:

@@ -135,6 +135,9 @@ def open_stages(path: Path) -> Callable[[np.ndarray], Sequence[np.ndarray]]:
     pixels, *raw = STAGES
     front, whole = core().read_model(path), core().read_model(path)
     front = ov.Model(front.add_outputs(pixels), front.get_parameters())
+    for node in front.get_ops():
+        if node.get_type_name() == "FakeQuantize":  # it belongs to the network, and clips to the calibrated range
+            node.output(0).replace(node.input_value(0))
     whole.add_outputs(raw)
     to_pixels, to_raw = (core().compile_model(model, "CPU", FLOAT32) for model in (front, whole))
 

@@ -48,7 +48,9 @@ def write(detector: Detector, path: Path, options: FileOptions) -> None:
 def _drop_tracebacks(program: ExportedProgram) -> None:
     """They hold this machine's paths, and an export gets passed on."""
     for module in program.graph_module.modules():
-        for node in module.graph.nodes if isinstance(module, fx.GraphModule) else ():
+        if not isinstance(module, fx.GraphModule):
+            continue
+        for node in module.graph.nodes:
             for key in ("stack_trace", "from_node"):
                 node.meta.pop(key, None)
 

@@ -28,7 +28,7 @@ class Pretrained:
 
 
 def timm_model(name: str, pretrained: Pretrained | None, **arguments: Any) -> nn.Module:
-    """A cached backbone loads with no connection. One that cannot be had is an error, never a substitute."""
+    """Build a timm model. Cached weights load with no connection; any that cannot be had are an error."""
     # Names come from checkpoints too, and timm would follow a `hf-hub:` or `local-dir:` prefix.
     if not timm.is_model(name) or ":" in name:
         raise SsdError(f"timm has no backbone named {name!r}; `timm.list_pretrained()` lists them")
@@ -58,7 +58,7 @@ def timm_model(name: str, pretrained: Pretrained | None, **arguments: Any) -> nn
 
 
 def _from_detector(name: str, pretrained: Pretrained, arguments: dict[str, Any]) -> nn.Module | None:
-    """None if the file is not a detector's."""
+    """Build the backbone with a detector's weights. None if the file is not a detector's."""
     with torch.random.fork_rng(devices=[]):
         model = timm.create_model(name, **arguments)
     tensors: dict[str, Tensor] = {}
@@ -112,7 +112,7 @@ def describe_backbone(name: str) -> BackboneLayout:
 
 
 class TimmBackbone(nn.Module):
-    """The feature maps of any timm model from stride `first_stride` to `last_stride`, as NCHW.
+    """The feature maps of any timm model whose strides are in `strides`, as NCHW.
 
     Layers up to `frozen_stride` are not trained, and their BatchNorms are folded away: they see the largest
     maps, so this is most of the memory traffic of a step.

@@ -11,7 +11,7 @@ from ssd.errors import SsdError
 
 
 def download_detector(name: str) -> dict[str, Tensor]:
-    """By its name on the Hugging Face hub, or that of torchvision's weights."""
+    """Fetch a detector's tensors, by its name on the Hugging Face hub or that of torchvision's weights."""
     if "/" not in name and "_Weights." not in name:
         raise SsdError(
             f"model.pretrained={name} is none of true, false, imagenet, a detector on the Hugging Face hub such as "
@@ -29,11 +29,20 @@ def download_detector(name: str) -> dict[str, Tensor]:
 
 
 def backbone_within(detector: Mapping[str, Tensor], backbone: nn.Module) -> dict[str, Tensor] | None:
-    """The tensors that fit all of `backbone` under one prefix, such as `backbone.body.`, if there are such."""
-    wanted = {key: tensor for key, tensor in backbone.state_dict().items() if not key.endswith("num_batches_tracked")}
-    first = next(iter(wanted))
+    """Find the tensors of `backbone` under one prefix, such as `backbone.body.`. None if they are not all there.
+
+    Later stages may be left over. A stage with blocks left over is that of a deeper network, and does not fit.
+    """
+    wanted = _shapes(backbone.state_dict())
+    first, stages = next(iter(wanted)), {key.partition(".")[0] for key in wanted}
     for prefix in (key.removesuffix(first) for key in detector if key.endswith(f".{first}")):
-        found = {key: detector[prefix + key] for key in wanted if prefix + key in detector}
-        if all(key in found and found[key].shape == tensor.shape for key, tensor in wanted.items()):
+        below = {key.removeprefix(prefix): tensor for key, tensor in detector.items() if key.startswith(prefix)}
+        found = {key: tensor for key, tensor in below.items() if key.partition(".")[0] in stages}
+        if _shapes(found) == wanted:
             return found
     return None
+
+
+def _shapes(tensors: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:
+    """Without BatchNorm's counts of batches, which a frozen one lacks."""
+    return {key: tuple(tensor.shape) for key, tensor in tensors.items() if not key.endswith("num_batches_tracked")}

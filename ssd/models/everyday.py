@@ -112,7 +112,7 @@ class Everyday(Architecture):
         return replace(settings, options=settings.options | {"frozen_stride": 0})  # random layers are not worth keeping
 
     def from_shipped(self, settings: ModelSettings, shipped: ModelSpec) -> ModelSettings | None:
-        """Its backbone must be the one asked for. Its default boxes stay, since its head is tuned to them."""
+        """Take the default boxes that the shipped head is tuned to. None if another backbone is asked for."""
         if not _agree(shipped.options, settings.options, self.fixed_options):
             return None
         if settings.options["anchor_shapes"] or not _agree(shipped.options, settings.options, _LEVEL_OPTIONS):
@@ -120,7 +120,7 @@ class Everyday(Architecture):
         return replace(settings, options=settings.options | {"anchor_shapes": shipped.options["anchor_shapes"]})
 
     def inherit(self, settings: ModelSettings, source: ModelSpec) -> ModelSettings:
-        """Its default boxes stay too, unless the levels change."""
+        """Keep the settings of `source`, and its default boxes unless the levels change."""
         inherited = super().inherit(settings, source)
         if _agree(inherited.options, source.options, _LEVEL_OPTIONS):
             return inherited

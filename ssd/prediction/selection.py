@@ -25,8 +25,9 @@ class Selection:
         """`iou` is that of the model's NMS."""
         scores = options.min_score
         thresholds = np.full(len(classes), default_score if scores is None or isinstance(scores, Mapping) else scores)
-        for name, score in scores.items() if isinstance(scores, Mapping) else ():
-            thresholds[_label(name, classes, "min_score")] = score
+        if isinstance(scores, Mapping):
+            for name, score in scores.items():
+                thresholds[_label(name, classes, "min_score")] = score
         if options.classes is not None:
             wanted = [_label(name, classes, "classes") for name in options.classes]
             thresholds[~np.isin(np.arange(len(classes)), wanted)] = np.inf

@@ -82,7 +82,8 @@ def _taps(source: int, target: int, interpolation: Interpolation, antialias: boo
     first = torch.div(centres + (count * pixel - lobes * unit + target), pixel, rounding_mode="trunc") - count
     taps = first + torch.arange(count, device=device)[:, None]
     distances = ((2 * taps + 1) * target - centres).abs().float() / unit
-    weights = _cubic(distances, -0.5 if antialias else -0.75) if lobes == 2 else (1 - distances).clamp(min=0)
+    sharpness = -0.5 if antialias else -0.75
+    weights = _cubic(distances, sharpness) if lobes == 2 else (1 - distances).clamp(min=0)
     inside = taps.clamp(min=0).clamp(max=source - 1)
     if antialias:  # the filter is cut off at the border; otherwise the border pixel repeats
         weights = weights * (taps == inside)

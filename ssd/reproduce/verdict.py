@@ -15,7 +15,7 @@ from ssd.reproduce.results import Benchmark, Figure
 
 
 @dataclass(frozen=True)
-class Run:
+class SeedResult:
     seed: int
     AP: float  # at the last evaluation
     epochs: int
@@ -31,7 +31,7 @@ class Reproduction:
     reasons: Sequence[str]  # for any verdict but a pass
     published: Figure | None
     measured: float  # AP; of several runs, the olympic mean
-    runs: Sequence[Run] = ()
+    runs: Sequence[SeedResult] = ()
     target: float | None = None
     seconds_to_target: float | None = None  # the olympic mean; None if too many runs missed the target
     converges_like_reference: bool | None = None  # by MLPerf's convergence-point checker, where it applies
@@ -49,7 +49,7 @@ def judge_weights(model: str, published: Figure | None, measured: float, departu
 def judge_runs(
     model: str,
     published: Figure | None,
-    runs: Sequence[Run],
+    runs: Sequence[SeedResult],
     target: float | None,
     departures: Sequence[str],
     benchmark: Benchmark | None,

@@ -77,7 +77,9 @@ class Runtime(ABC):
         if self.foreign and (changes.iou is not None or wanted.max_detections > own.max_detections):
             raise SsdError(f"{path} chooses its own detections: export it again with these settings, by its own tool")
         if wanted.max_detections > own.max_detections or own.agnostic > wanted.agnostic:
-            limit = f"{own.max_detections} detections at most" + ", across classes" * own.agnostic
+            limit = f"{own.max_detections} detections at most"
+            if own.agnostic:
+                limit += ", across classes"
             raise SsdError(f"{path} was exported to keep {limit}: export its checkpoint again with these settings")
         self._across_classes = wanted.agnostic and not own.agnostic
         self.spec = changes.applied_to(self.spec)

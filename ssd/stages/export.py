@@ -113,6 +113,8 @@ def _export(
     )
     write_result(folder / "export.json", result)
     log.info("%s", _summary(result))
+    if tile := detector.spec.tile:
+        log.info(f"It needs tiles of {tile} pixels. ssd.load makes them; any other program must cut and merge its own")
     if wrong:
         reasons = ". ".join(f"{file.file} was deleted: {'; '.join(file.problems)}" for file in wrong)
         raise SsdError(f"{reasons}. The figures are in {folder / 'export.json'}")

@@ -60,6 +60,8 @@ def initial_detector(settings: ModelSettings, split: Split, weights: Path | None
         detector = build_detector(spec)
         origin = weights or f"Starting from the pretrained detector {file.stem}"
         log.info("%s: %s", origin, carry_over(source, detector))
+        if source.spec.tile and not spec.tile:
+            log.info("It was trained on tiles, and this run is not: model.tile=%d keeps them", source.spec.tile)
     else:
         request = Pretrained(settings.backbone_file, settings.borrowed_from)
         detector = build_detector(spec, request if settings.pretrained or settings.backbone_file else None)

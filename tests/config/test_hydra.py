@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from ssd.cli.main import main
-from ssd.config.commands import COMMANDS
+from ssd.config.commands import COMMANDS, group_options
 from ssd.config.compose import compose
 from ssd.config.files import flatten, read_settings
 from ssd.config.schema import field_types
@@ -83,6 +83,24 @@ def test_hydra_run_dir_is_the_runs_folder(scenes, tmp_path, more):
     assert main(["train", f"data.root={scenes}", *QUICK, "hydra.run.dir=my runs/${name}", *more]) == 0
     assert (tmp_path / "my runs/ssd/checkpoints/best.pt").exists() and not (tmp_path / "outputs").exists()
     assert (tmp_path / "my runs/ssd/.hydra/overrides.yaml").exists() == bool(more)
+
+
+def test_hydras_folder_on_the_command_line_wins_over_an_experiments(own_configs, scenes, tmp_path):
+    words = ["train", *own_configs, "+experiment=mine", f"data.root={scenes}", *QUICK]
+    assert main([*words, "hydra.run.dir=one"]) == 0
+    assert main([*words, "-m", "seed=1", "hydra.sweep.dir=many", "hydra.job.chdir=true"]) == 0
+    assert (tmp_path / "one/config.yaml").exists() and (tmp_path / "many/0/config.yaml").exists()
+    assert not (tmp_path / "runs").exists()
+
+
+def test_jobs_with_folders_of_their_own_have_their_table_above_them(own_configs, scenes, tmp_path):
+    assert main(["train", "-m", *own_configs, "+experiment=mine", f"data.root={scenes}", *QUICK, "seed=1,2"]) == 0
+    assert [row["result"] for row in swept(tmp_path / "runs")] == ["runs/mine-1/0", "runs/mine-2/1"]
+
+
+def test_a_glob_sweeps_a_group(tmp_path):
+    assert main(["train", "-m", "model=glob(mlperf_ssd*)", "data.root=absent", "output_dir=all"]) == 1
+    assert [row["model"] for row in swept(tmp_path / "all")] == ["mlperf_ssd1200", "mlperf_ssd300"]
 
 
 def test_a_sweep_ends_with_a_table_and_its_runs_can_be_compared(scenes, tmp_path, capsys):
@@ -162,6 +180,12 @@ def test_every_setting_can_be_given_without_a_plus(name, capsys):
     keys = set(field_types(COMMANDS[name].schema)) - {"model.given"}  # which is derived
     keys = {key for key in keys if not key.startswith("adapter")}  # a group with no default, whose keys are all open
     assert [key for key in keys if not any(f"{each}.".startswith(f"{key}.") for each in present)] == []
+
+
+@pytest.mark.parametrize("model", group_options("model"))
+def test_every_model_has_every_setting(model):
+    keys = {path.stem: set(read_settings(path)) for path in (ROOT / "configs/model").glob("*.yaml")}
+    assert keys[model] >= keys["ssd"] - {"backbone"}  # only the everyday model takes your own
 
 
 def test_classes_are_chosen_in_either_form():

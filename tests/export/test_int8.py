@@ -1,5 +1,8 @@
+import dataclasses
+
 import numpy as np
 import openvino as ov
+import PIL.Image
 import pytest
 import torch
 from msgspec.structs import replace
@@ -14,7 +17,7 @@ from ssd.data.synthetic import write_scenes
 from ssd.export.convert import write_int8
 from ssd.export.int8 import write_accurate_int8
 from ssd.export.quantization import quantize
-from ssd.export.to_openvino import Converted
+from ssd.export.to_openvino import Converted, open_stages
 from ssd.export.verify import compare, mismatches
 from ssd.models import untrained_detector
 from ssd.models.inference import InferenceModel
@@ -126,9 +129,15 @@ def test_an_int8_file_is_compared_with_its_own_raw_outputs(splits, tmp_path):
     assert comparison.detections > 20 and comparison.unmatched == 0
 
 
-def test_int8_pixels_are_quantised_before_they_are_transposed(tiny_checkpoint, splits, tmp_path):
+def test_int8_pixels_are_quantised_early_and_verified_before_that(tiny_checkpoint, splits, tmp_path):
     converted, path = Converted(load_detector(tiny_checkpoint), FileOptions()), tmp_path / "model.xml"
-    converted.save(path, quantize(converted, splits[0].subset(range(2))))
+    dull = tmp_path / "dull.png"  # black is outside the range that it calibrates
+    PIL.Image.fromarray(load_image(splits[0], 0) // 4 + 96).save(dull)
+    converted.save(path, quantize(converted, dataclasses.replace(splits[0].subset([0]), paths=np.array([bytes(dull)]))))
+    converted.save(tmp_path / "float.xml")
+    black = np.zeros((1, 120, 160, 3), np.uint8)
+    pixels, float_pixels = (open_stages(file)(black)[0] for file in (path, tmp_path / "float.xml"))
+    np.testing.assert_allclose(pixels, float_pixels, atol=1e-5)
     nodes = core().read_model(path).get_ordered_ops()
     first = next(node for node in nodes if node.get_type_name() == "FakeQuantize")
     assert first.input_value(0).get_node().get_type_name() == "Add"  # the normalisation, with which it is fused

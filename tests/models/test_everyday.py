@@ -19,6 +19,7 @@ from ssd.evaluation.metrics import Source
 from ssd.evaluation.table import DetectionTable
 from ssd.models import build_detector, make_spec, untrained_detector
 from ssd.models.backbones import Pretrained, TimmBackbone
+from ssd.models.borrowed import backbone_within
 from ssd.models.postprocess import Postprocess
 from ssd.models.sizing import fit_input_size
 from ssd.training.start import recipe_of
@@ -170,3 +171,9 @@ def test_a_backbone_is_taken_out_of_another_detector(way, scenes, tmp_path, monk
     torch.testing.assert_close(ours.backbone(images)[-1], theirs.backbone.body(images)["3"], rtol=1e-3, atol=1e-3)
     with pytest.raises(SsdError, match="holds no mobilenetv4"):
         initial_detector(compose("train", ["model.pretrained=a/b"]).model, split, None, seed=0)
+
+
+def test_a_deeper_backbone_is_not_taken_for_a_shallower_one():
+    detector = {f"backbone.{key}": tensor for key, tensor in timm.create_model("resnet34").state_dict().items()}
+    assert backbone_within(detector, timm.create_model("resnet34", features_only=True, out_indices=[2, 3]))
+    assert backbone_within(detector, timm.create_model("resnet18", features_only=True)) is None

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ssd.core.tiling import windows
+from ssd.core.detections import Detections
+from ssd.core.tiling import merge, windows
 from ssd.prediction.predictor import Predictor
 from tests.prediction.blobs import BlobRuntime, patches
 
@@ -37,3 +38,13 @@ def test_tiles_find_each_small_object_once_and_keep_a_large_one_whole():
     assert found.labels.tolist() == [0, 0, 1, 1]
     assert found.boxes == pytest.approx(np.array([box[1:5] for box in (*small, large)]))
     assert again.records() == found.records()
+
+
+def test_a_whole_box_takes_the_score_of_a_more_confident_cut_one():
+    def one(box, score):
+        return Detections(np.array([box], np.float32), np.array([score], np.float32), np.zeros(1, np.int64))
+
+    views = [(0, 0, 180, 100), (0, 0, 100, 100), (80, 0, 180, 100)]
+    merged = merge(views, [one([0, 0, 9, 9], 0.5), one([90, 40, 100, 60], 0.9), one([10, 40, 30, 60], 0.3)], iou=0.6)
+    assert merged.boxes.tolist() == [[90, 40, 110, 60], [0, 0, 9, 9]]
+    assert merged.scores == pytest.approx([0.9, 0.5])

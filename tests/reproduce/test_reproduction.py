@@ -15,7 +15,7 @@ from ssd.data.synthetic import write_scenes
 from ssd.reproduce.datasets import COCO, OPEN_IMAGES, coco_classes, open_images_classes
 from ssd.reproduce.recipes import departures
 from ssd.reproduce.results import REFERENCES, RETINANET, SSD
-from ssd.reproduce.verdict import Run, converges_like_reference, judge_runs, judge_weights, olympic_mean, summary
+from ssd.reproduce.verdict import SeedResult, converges_like_reference, judge_runs, judge_weights, olympic_mean, summary
 from ssd.stages.train import published_recipe
 from ssd.system.files import plain
 from tests.models.references.cases import experiment
@@ -107,7 +107,7 @@ def test_published_weights_must_reach_99_percent_on_the_official_set(measured, r
     ],
 )
 def test_training_is_judged_by_mlperfs_rules(scores, compliant, converges, verdict, seconds):
-    runs = [Run(seed, ap, 50, 10.0 * (seed + 1), ap >= 0.23, compliant) for seed, ap in enumerate(scores)]
+    runs = [SeedResult(seed, ap, 50, 10.0 * (seed + 1), ap >= 0.23, compliant) for seed, ap in enumerate(scores)]
     result = judge_runs("mlperf_ssd300", REFERENCES["mlperf_ssd300"].training, runs, 0.23, [], SSD, converges)
     assert (result.verdict, result.seconds_to_target) == (verdict, seconds)
     assert verdict in summary(result)

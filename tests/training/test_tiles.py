@@ -56,15 +56,20 @@ def test_tiles_are_chosen_where_objects_would_vanish(size, side, words, tile, tm
     assert spec.tile == tile and (spec.input_size[0] == spec.input_size[1]) == bool(tile)
 
 
-def test_each_tiles_boxes_lie_on_its_objects_and_none_is_lost(tmp_path):
-    split = write_survey(tmp_path / "data", (1200, 900), 12, {"train": 3})
+@pytest.mark.parametrize("annotated_scale", [1, 3])
+def test_each_tiles_boxes_lie_on_its_objects_and_none_is_lost(annotated_scale, tmp_path):
+    split = write_survey(tmp_path / "data", (1200, 900), 18, {"train": 3})
+    split = replace(split, sizes=split.sizes * annotated_scale, boxes=split.boxes * annotated_scale)
+    split = replace(split, areas=np.arange(len(split.boxes), dtype=float))  # to tell which object a box came from
     tiles = write_tiles(split, 200, tmp_path / "tiles")
-    whole = np.isclose(tiles.boxes[:, 2:] - tiles.boxes[:, :2], 12).all(axis=1)
-    assert whole.sum() >= len(split.boxes) and (np.diff(tiles.offsets) == 0).any()
+    whole = np.isclose(tiles.boxes[:, 2:] - tiles.boxes[:, :2], 18).all(axis=1)
+    in_a_tile = (tiles.sizes == 200).all(axis=1)[tiles.box_images()]
+    assert set(tiles.areas[whole & in_a_tile]) == set(tiles.areas[~in_a_tile]) == set(split.areas)
+    assert (np.diff(tiles.offsets) == 0).any()
     for box, label, index in zip(tiles.boxes[whole], tiles.labels[whole], tiles.box_images()[whole], strict=True):
-        left, top, right, bottom = box.round().astype(int)
-        colour = load_image(tiles, index)[top:bottom, left:right].mean(axis=(0, 1))
-        np.testing.assert_allclose(colour, COLOURS[tiles.classes[label]], atol=25)
+        image = load_image(tiles, index)
+        x, y = ((box[:2] + box[2:]) / 2 * image.shape[1::-1] / tiles.sizes[index]).astype(int)
+        np.testing.assert_allclose(image[y, x], COLOURS[tiles.classes[label]], atol=25)
 
 
 def test_a_tiled_model_is_scored_timed_and_used_in_tiles(tmp_path):

@@ -96,7 +96,11 @@ def _parse(file: Path, tree: Tree, given_form: str) -> list[Entry]:
     relative = _are_fractions(rows.values(), columns)
 
     split = _first(_SPLIT, headings) or ""
-    form = "xyxy" if corners else "cxcywh" if columns in _CENTRE_AND_SIZE else given_form.removesuffix("n")
+    form = given_form.removesuffix("n")
+    if corners:
+        form = "xyxy"
+    elif columns in _CENTRE_AND_SIZE:
+        form = "cxcywh"
     doubtful = form == "auto"
 
     found: dict[str, Entry] = {}

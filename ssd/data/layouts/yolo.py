@@ -115,8 +115,9 @@ def _read(name: str, members: Members, labels: Path | None, pairs: Pairs, lists:
 
 def _contradiction(own: Description | None, outermost: list[Description]) -> list[Problem]:
     """labelImg keeps a list in each folder, and that is the one to trust; but it may also be stale."""
-    for outer in outermost if own and own.classes else ():
-        assert own and own.classes
+    if not (own and own.classes):
+        return []
+    for outer in outermost:
         is_above = own.file.parent != outer.file.parent and own.file.is_relative_to(outer.file.parent)
         if is_above and any(own.classes.get(number, name) != name for number, name in (outer.classes or {}).items()):
             detail = (
