@@ -51,7 +51,7 @@ def collect(paths: Iterable[Path]) -> list[Entry]:
     entries = []
     for path in paths:
         if not (files := sorted(path.rglob(FILE_NAME)) if path.is_dir() else [path]):
-            raise SsdError(f"{path} holds no {FILE_NAME}")
+            raise SsdError(f"{path} holds no {FILE_NAME} and no training run")
         for file in files:
             results = read_results(file)
             entries += [Entry(file, results, row) for row in results.rows]

@@ -19,7 +19,7 @@ _TINY_SIDE, _TINY_SHARE, _POOR_RECALL = 12, 0.2, 0.8  # input pixels; of the obj
 _MIN_CASES = 5  # fewer confusions or suspects are chance
 _CONFUSED_SHARE = 0.15  # of a class's objects
 _FEW_EXAMPLES = 50
-_SUSPECT_SHARE = 0.02  # of the labels
+_SUSPECT_SHARE = 0.01  # of the labels
 
 
 @dataclass(frozen=True)
