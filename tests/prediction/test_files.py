@@ -118,8 +118,9 @@ def test_no_two_images_share_a_drawn_file(predict, tmp_path):
     assert len({path.name.lower() for path in (tmp_path / "out/drawn").iterdir()}) == 3
 
 
-def test_a_full_disk_is_an_error_and_leaves_no_broken_video(predict, tmp_path):
-    clip, before = write_clip(tmp_path / "clip.avi", 40), resource.getrlimit(resource.RLIMIT_FSIZE)
+def test_a_full_disk_is_an_error_and_leaves_no_broken_video(predict, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # each frame's record holds the path, and only the video should exceed the limit
+    clip, before = write_clip(Path("clip.avi"), 40), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (8_000, before[1]))
     try:
         with pytest.raises(SsdError, match="cannot write the video"):
