@@ -71,7 +71,7 @@ def mismatches(comparison: Comparison, spec: ModelSpec, weights: str) -> list[st
     if comparison.grey_levels is None or comparison.raw_error is None:
         return ["it computes values that are not finite"]
     problems = []
-    if comparison.grey_levels > allowed_grey_levels(spec) + (weights == "int8") + 0.01:  # INT8 rounds once more
+    if comparison.grey_levels > allowed_grey_levels(spec) + 0.01:
         problems.append(f"its preprocessing is {comparison.grey_levels:.1f} grey levels off")
     if weights == "int8" and comparison.confident >= _MIN_CONFIDENT:
         if comparison.lost > MAX_LOST * comparison.confident:
