@@ -5,6 +5,11 @@ class SsdError(Exception):
     """Something the user can put right. The message names the cause and, where there is one, the way on."""
 
 
+def first_line(error: Exception) -> str:
+    """Another library's error, short enough to quote in one of ours."""
+    return str(error).strip().partition("\n")[0][:160] or type(error).__name__
+
+
 def is_out_of_memory(error: Exception) -> bool:
     """torch and OpenVINO raise a plain RuntimeError, so only its text tells."""
     phrases = ("out of memory", "can't allocate memory", "failed to allocate", "bad_alloc")

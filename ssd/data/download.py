@@ -16,7 +16,7 @@ from urllib.request import Request, urlopen
 
 from filelock import FileLock, Timeout
 
-from ssd.errors import SsdError
+from ssd.errors import SsdError, first_line
 from ssd.system.files import new_output_dir
 from ssd.system.progress import progress
 
@@ -113,8 +113,7 @@ def _unpack(archive: Archive, file: Path, folder: Path) -> None:
     except (ValueError, EOFError, zlib.error, zipfile.BadZipFile, tarfile.TarError) as error:
         file.unlink()
         shutil.rmtree(staging, ignore_errors=True)
-        reason = str(error).splitlines()[0]
-        raise SsdError(f"{file.name} is damaged or unsafe, and has been deleted: {reason}") from error
+        raise SsdError(f"{file.name} is damaged or unsafe, and has been deleted: {first_line(error)}") from error
     _merge(staging / archive.inner, folder)
     shutil.rmtree(staging)
 

@@ -14,7 +14,7 @@ from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
-from ssd.errors import SsdError
+from ssd.errors import SsdError, first_line
 from ssd.models.borrowed import backbone_within, download_detector
 from ssd.models.detector import probe
 
@@ -47,7 +47,7 @@ def timm_model(name: str, pretrained: Pretrained | None, **arguments: Any) -> nn
             _check_complete(model, create())
         return model
     except Exception as error:  # the hub's client, safetensors and torch each raise their own
-        reason = str(error).strip().partition("\n")[0][:160] or type(error).__name__
+        reason = first_line(error)
         if pretrained.file:
             raise SsdError(f"{pretrained.file} does not hold weights of {name}: {reason}") from error
         raise SsdError(

@@ -7,7 +7,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ssd.errors import SsdError
+from ssd.errors import SsdError, first_line
 
 
 def download_detector(name: str) -> dict[str, Tensor]:
@@ -22,7 +22,7 @@ def download_detector(name: str) -> dict[str, Tensor]:
             return load_file(hf_hub_download(name, "model.safetensors"))
         return dict(torchvision.models.get_weight(name).get_state_dict(check_hash=True, weights_only=True))
     except Exception as error:  # the hub's client, safetensors and torch each raise their own
-        reason = str(error).strip().partition("\n")[0][:160] or type(error).__name__
+        reason = first_line(error)
         raise SsdError(
             f"cannot fetch the detector {name} ({reason}). Download its weights and pass model.backbone_file=FILE"
         ) from error

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, interpolate
 
-from ssd.errors import SsdError
+from ssd.errors import SsdError, first_line
 from ssd.models.detector import Detector, Grid, probe
 
 _STRIDE = 16  # input pixels for each of the teacher's patches
@@ -26,7 +26,7 @@ class Teacher(nn.Module):
         try:
             self.model = AutoModel.from_pretrained(name, trust_remote_code=False, use_safetensors=True)
         except (OSError, ValueError) as error:
-            raise SsdError(f"cannot load the teacher {name}: {str(error).splitlines()[0]}") from error
+            raise SsdError(f"cannot load the teacher {name}: {first_line(error)}") from error
         if self.model.config.model_type not in ("dinov2", "dinov2_with_registers"):
             raise SsdError(f"the teacher must be a DINOv2 model, and {name} is a {self.model.config.model_type}")
         self.grid: Grid = (input_size[0] // _STRIDE, input_size[1] // _STRIDE)
