@@ -110,7 +110,8 @@ class Predictor:
     ) -> Iterator[tuple[Picture, Detections]]:
         """Each picture with its detections, down to half their thresholds. Batches fill across pictures and tiles."""
         runtime, selection = self._runtime_for(options), self.selection(options)
-        prepare = runtime.prepare_whole if options.tile else runtime.prepare  # a given tile replaces the model's own
+        own_tiles = partial(runtime.prepare, overlap=options.tile_overlap)
+        prepare = runtime.prepare_whole if options.tile else own_tiles  # a given tile replaces the model's own
         waiting: deque[tuple[Picture, list[Window]]] = deque()
 
         def samples() -> Iterator[Sample]:

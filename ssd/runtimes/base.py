@@ -100,15 +100,18 @@ class Runtime(ABC):
         """Images of any sizes to detections in source pixels, by the fastest route."""
         return self.run([self.prepare(image) for image in images])
 
-    def prepare(self, image: Image, frame: tuple[int, int] | None = None) -> Sample:
-        """The work that MLPerf leaves untimed. Boxes will refer to `frame` (width, height), if given."""
+    def prepare(self, image: Image, frame: tuple[int, int] | None = None, overlap: float = tiling.OVERLAP) -> Sample:
+        """The work that MLPerf leaves untimed. Boxes will refer to `frame` (width, height), if given.
+
+        `overlap` is that of the tiles, for a model that was trained on them.
+        """
         tile = self.spec.tile
         if tile is None or max(_IMAGE.check(image).shape[:2]) <= tile:
             return self.prepare_whole(image, frame)
         height, width = image.shape[:2]
         scale = np.tile(np.divide(frame or (width, height), (width, height)), 2)
         views = []
-        for window in tiling.windows(width, height, tile, tiling.OVERLAP):
+        for window in tiling.windows(width, height, tile, overlap):
             left, top, right, bottom = np.round(window * scale).astype(int).tolist()
             sample = self.prepare_whole(tiling.view(image, window, tile), (right - left, bottom - top))
             views.append(((left, top, right, bottom), sample))

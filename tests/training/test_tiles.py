@@ -13,6 +13,8 @@ from ssd.data.dataset import open_dataset
 from ssd.data.images import load_image
 from ssd.data.tiles import write_tiles
 from ssd.models import make_spec
+from ssd.training.callbacks import Callback
+from tests.runs import TINY_MODEL, assert_same_run, history
 
 COLOURS = {"red": (230, 30, 30), "blue": (30, 30, 230)}
 
@@ -72,7 +74,7 @@ def test_each_tiles_boxes_lie_on_its_objects_and_none_is_lost(annotated_scale, t
         np.testing.assert_allclose(image[y, x], COLOURS[tiles.classes[label]], atol=25)
 
 
-def test_a_tiled_model_is_scored_timed_and_used_in_tiles(tmp_path):
+def test_a_tiled_model_is_scored_timed_and_used_in_tiles(tmp_path, monkeypatch):
     split = write_survey(tmp_path / "data", (480, 360), 16, {"train": 8, "val": 3})
     small = ["model.tile=128", "model.input_size=[128,128]", "train.epochs=5", "train.eval_every=5"]
     stages = ["stages=[train,evaluate,benchmark]", "benchmark.scenarios=[offline]", "benchmark.quick_seconds=0.1"]
@@ -86,3 +88,25 @@ def test_a_tiled_model_is_scored_timed_and_used_in_tiles(tmp_path):
     tiled_fit, whole_fit = (ious(truth, boxes).max(axis=1, initial=0) for boxes in (tiled, whole))
     assert tiled_fit.min() > 0.5 and tiled_fit.mean() > whole_fit.mean() + 0.05
     assert not (run / ".tiles").exists()
+
+    views, prepare_whole = [], model.runtime.prepare_whole
+    monkeypatch.setattr(model.runtime, "prepare_whole", lambda *view: views.append(view) or prepare_whole(*view))
+    model.predict(split.path(0), tile_overlap=0)
+    assert len(views) == 1 + 4 * 3
+
+
+class Stop(Callback):
+    def epoch_started(self, epoch):
+        if epoch == 2:
+            raise InterruptedError
+
+
+def test_a_tiled_run_resumes_to_the_same_weights(tmp_path):
+    write_survey(tmp_path / "data", (480, 360), 16, {"train": 3, "val": 1})
+    words = [*TINY_MODEL, "model.tile=128", "stages=[train]", "train.epochs=2"]
+    unbroken = api.train(tmp_path / "data", *words, output_dir=tmp_path / "unbroken")
+    with pytest.raises(InterruptedError):
+        api.train(tmp_path / "data", *words, output_dir=tmp_path / "run", callbacks=[Stop()])
+    next((tmp_path / "run/.tiles").iterdir()).unlink()
+    assert len(history(tmp_path / "run")) == 1
+    assert_same_run(api.train(resume=tmp_path / "run", callbacks=[]), unbroken)
