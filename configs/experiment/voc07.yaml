@@ -19,6 +19,8 @@ model:
   input_size: [288, 352]
   options:
     backbone: efficientnet_lite0.ra_in1k
+  nms:
+    vote: false  # the paper has none
 
 train:
   epochs: 30

@@ -20,3 +20,4 @@ nms:
   max_detections: 300
   clip: true
   agnostic: false
+  vote: false

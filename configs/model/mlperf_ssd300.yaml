@@ -19,3 +19,4 @@ nms:
   max_detections: 200
   clip: false
   agnostic: false
+  vote: false

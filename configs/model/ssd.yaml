@@ -30,3 +30,4 @@ nms:
   max_detections: null
   clip: true
   agnostic: false
+  vote: true  # average each kept box with the nearby predictions that agree with it

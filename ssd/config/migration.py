@@ -77,7 +77,7 @@ def upgrade(tree: Tree, folder: Path) -> None:
 
 def _upgrade_model(model: Tree, fine_tunes: bool) -> None:
     model["input_scale"], model["tile"] = 1.0, None
-    model["nms"]["agnostic"] = False
+    model["nms"] |= {"agnostic": False, "vote": False}
     if model["architecture"] != "ssd":
         return
     if fine_tunes:

@@ -32,6 +32,7 @@ class NmsSettings(Record, frozen=True):
     max_detections: Count
     clip: bool  # whether boxes are clipped to the image, before NMS
     agnostic: bool = False  # whether a box also suppresses those of other classes
+    vote: bool = False  # whether each kept box is averaged with the nearby predictions that agree with it
 
 
 class TrainingData(Record, frozen=True):

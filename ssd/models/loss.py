@@ -14,7 +14,7 @@ from torchvision.ops import sigmoid_focal_loss
 from ssd.boxes import decode, encode, generalized_iou
 from ssd.config.model import LossSettings
 from ssd.models.detector import Detector, to_scores
-from ssd.models.matching import BACKGROUND, IGNORED, Neighbourhoods, Targets, match_aligned, match_by_overlap
+from ssd.models.matching import BACKGROUND, IGNORED, CandidateFinder, Targets, match_aligned, match_by_overlap
 
 
 class Loss(NamedTuple):
@@ -36,7 +36,7 @@ class DetectionLoss(nn.Module):
         self.settings = settings
         self.box_weights, self.background = detector.box_weights, detector.background
         self.register_buffer("anchors", detector.anchors)
-        self.neighbourhoods = Neighbourhoods(detector)
+        self.find_candidates = CandidateFinder(detector)
 
     def forward(self, logits: Tensor, deltas: Tensor, targets: Targets) -> Loss:
         matched, soft_target = self.match(logits, deltas, targets)
@@ -72,7 +72,7 @@ class DetectionLoss(nn.Module):
         if rule.matching == "aligned":
             scores = to_scores(logits.float(), self.background)
             boxes = decode(deltas.float(), self.anchors, self.box_weights)
-            return match_aligned(targets, self.neighbourhoods(targets), self.anchors, boxes, scores)
+            return match_aligned(targets, self.find_candidates(targets), self.anchors, boxes, scores)
         matched = match_by_overlap(targets, self.anchors, rule.positive_iou, rule.negative_iou, rule.matching == "ties")
         return matched, (matched >= 0).float()
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ssd.boxes import centres_and_sizes, iou
 from ssd.models.detector import Detector
+from ssd.models.neighbourhoods import Neighbourhoods
 
 BACKGROUND, IGNORED = -1, -2
 _MAX_PAIRS = 1 << 25  # overlaps held at once, so that a crowded image cannot exhaust memory
@@ -55,41 +56,20 @@ class Candidates(NamedTuple):
     eligible: Tensor  # N x G x K; false in padding
 
 
-class Neighbourhoods(nn.Module):
-    """Finds the default boxes around each object's centre from the grids, so the cost does not grow with the input."""
-
+class CandidateFinder(nn.Module):
     anchors: Tensor
-    scales: Tensor  # levels x 2, cells per pixel in (x, y)
-    last_corners: Tensor  # levels x 2, the last (column, row) at which a window fits
-    steps: Tensor  # levels x 2, from a default box's index to its neighbour's in (x, y)
-    levels: Tensor  # K, of each candidate
-    offsets: Tensor  # K, each candidate's index when its window is at the grid's first corner
 
     def __init__(self, detector: Detector) -> None:
         super().__init__()
-        grids = torch.tensor(detector.grids).flip(1)  # (columns, rows)
-        windows = grids.clamp(max=_WINDOW)
-        by_level = torch.arange(len(detector.anchors)).split(detector.level_sizes)
-        tables = [each.view(*grid, -1) for each, grid in zip(by_level, detector.grids, strict=True)]
-        offsets = [table[:_WINDOW, :_WINDOW].flatten() for table in tables]
-        buffers = {
-            "anchors": detector.anchors,
-            "scales": grids / torch.tensor(detector.spec.input_size[::-1]),
-            "last_corners": grids - windows,
-            "steps": torch.tensor([(table.shape[2], table[0].numel()) for table in tables]),
-            "levels": torch.cat([torch.full_like(each, level) for level, each in enumerate(offsets)]),
-            "offsets": torch.cat(offsets),
-        }
-        for name, values in buffers.items():
-            self.register_buffer(name, values.to(detector.anchors.device))
+        self.around = Neighbourhoods(detector, _WINDOW)
+        self.register_buffer("anchors", detector.anchors)
 
     def forward(self, targets: Targets) -> Candidates:
         """A candidate is eligible if it is centred on its object, which counts as at least two fine cells wide."""
-        centres, sizes = centres_and_sizes(targets.boxes[:, :, None])  # N x G x 1 x 2
-        corners = ((centres * self.scales).long() - _WINDOW // 2).clamp(min=0).minimum(self.last_corners)
-        indices = (corners * self.steps).sum(dim=3)[..., self.levels] + self.offsets
-        distances = (centres_and_sizes(self.anchors)[0][indices] - centres).abs()
-        inside = (distances <= torch.maximum(sizes / 2, 1 / self.scales[0])).all(dim=3)
+        centres, sizes = centres_and_sizes(targets.boxes)
+        indices = self.around(centres)
+        distances = (centres_and_sizes(self.anchors)[0][indices] - centres[:, :, None]).abs()
+        inside = (distances <= torch.maximum(sizes[:, :, None] / 2, 1 / self.around.scales[0])).all(dim=3)
         return Candidates(indices, inside & (targets.labels >= 0)[..., None])
 
 

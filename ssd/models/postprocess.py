@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 from torchvision.ops import nms
 
-from ssd.boxes import decode
+from ssd.boxes import centres_and_sizes, decode, iou
 from ssd.core.spec import NmsSettings
 from ssd.models.detector import Detector
+from ssd.models.neighbourhoods import Neighbourhoods
 from ssd.preprocess.graph import to_source
 
 Outputs = tuple[Tensor, Tensor, Tensor, Tensor]  # boxes N x D x 4, scores N x D, labels N x D, counts N
@@ -22,6 +23,8 @@ Suppress = Callable[[Tensor, Tensor, Tensor, int, NmsSettings], Tensor]  # as `s
 
 SHORTLIST_PER_DETECTION = 5
 _MIN_DEPTH = 6  # below this, one top-k is faster than two
+_VOTING_WINDOW = 2  # cells each way around a box's centre, on each level
+_MIN_AGREEMENT = 0.5  # the IoU with a box at which a vote for it has no weight
 _NEVER = -1e4  # a confidence that is under every threshold, as a score and as a logit
 # torchvision's NMS compares all pairs of boxes. Past these counts, more calls are cheaper than one.
 _BOXES_PER_CALL = {"cpu": 256, "cuda": 16384}
@@ -60,6 +63,7 @@ class Postprocess(nn.Module):
         under = 0.99 * self.nms.min_score
         self.floor = under if self.background else _score_to_logit(under)
         self.suppress: Suppress = suppress  # an export puts its target's own here
+        self.voters = Neighbourhoods(detector, _VOTING_WINDOW) if self.nms.vote else None
         anchors = detector.anchors.float()
         self.register_buffer("anchors", anchors, persistent=False)
         self.register_buffer("limits", anchors.new_tensor(detector.spec.input_size[::-1] * 2), persistent=False)
@@ -74,6 +78,8 @@ class Postprocess(nn.Module):
             sizes = self.level_sizes if self.nms.candidate_scope == "level" else [confidences.shape[1]]
             candidates = _best_per_level(confidences, sizes, self.nms.candidates, self.floor)
             boxes, scores, labels = self._detect(candidates, deltas, confidences.shape[2])
+        if self.voters:
+            boxes = self._vote(boxes, scores, labels, confidences, deltas)
         if mapping is not None:
             boxes = to_source(boxes, mapping, self.nms.clip)
         valid = scores > 0
@@ -116,6 +122,23 @@ class Postprocess(nn.Module):
         scores = self.suppress(boxes, self._scores(confidences), groups, count, self.nms)
         scores, order = scores.topk(min(self.nms.max_detections, scores.shape[1]))
         return _rows(boxes, order), scores, labels.gather(1, order)
+
+    def _vote(self, boxes: Tensor, scores: Tensor, labels: Tensor, confidences: Tensor, deltas: Tensor) -> Tensor:
+        """Average each box with those predicted around its centre, whose errors partly cancel its own.
+
+        A vote weighs its score for the box's class, times its overlap beyond `_MIN_AGREEMENT`. Unlike a cut-off, that
+        ramp lets no rounding error move a box far.
+        """
+        assert self.voters is not None
+        voters = self.voters(centres_and_sizes(boxes)[0])  # N x D x K
+        votes = self._decode(deltas, voters.flatten(1)).view(*voters.shape, 4)
+        pairs = voters * confidences.shape[2] + labels[..., None]
+        support = self._scores(confidences.flatten(1).gather(1, pairs.flatten(1))).view_as(voters)
+        agreement = iou(votes, boxes[:, :, None]) - _MIN_AGREEMENT
+        weights = support * agreement.where(agreement > 0, 0)  # the IoU of two empty boxes is NaN
+        own_weight = scores[..., None] * (1 - _MIN_AGREEMENT)
+        total = (weights[:, :, None] @ votes).squeeze(2) + own_weight * boxes
+        return total / (weights.sum(2, keepdim=True) + own_weight)
 
     def _decode(self, deltas: Tensor, anchors: Tensor) -> Tensor:
         boxes = decode(_rows(deltas, anchors), embedding(anchors, self.anchors), self.box_weights)

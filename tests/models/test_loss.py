@@ -7,7 +7,7 @@ from ssd.boxes import centres_and_sizes, decode
 from ssd.config.compose import compose
 from ssd.models import untrained_detector
 from ssd.models.loss import DetectionLoss
-from ssd.models.matching import Candidates, Neighbourhoods, Targets, match_aligned
+from ssd.models.matching import CandidateFinder, Candidates, Targets, match_aligned
 from tests.runs import TINY_MODEL
 
 
@@ -66,7 +66,7 @@ def test_neighbourhoods_hold_what_a_search_of_all_default_boxes_finds(shapes):
     torch.manual_seed(0)
     boxes = (torch.rand(200, 2, 2).sort(dim=1).values * torch.tensor([128, 96])).flatten(1)
     boxes[:2] = torch.tensor([[0, 0, 0.5, 0.5], [127.5, 95.5, 128, 96]])  # specks in the corners
-    found = Neighbourhoods(detector)(Targets(boxes[None], torch.zeros(1, 200, dtype=torch.int64)))
+    found = CandidateFinder(detector)(Targets(boxes[None], torch.zeros(1, 200, dtype=torch.int64)))
     strides = torch.tensor([8, 16, 32]).repeat_interleave(torch.tensor(detector.level_sizes))
     for box, indices, eligible in zip(boxes, found.indices[0], found.eligible[0], strict=True):
         centre, size = centres_and_sizes(box)

@@ -2,8 +2,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from torchvision.models.detection._utils import BoxCoder
-from torchvision.ops import clip_boxes_to_image, nms
+from torchvision.ops import box_iou, clip_boxes_to_image, nms
 
 from ssd.core.spec import NmsSettings
 from ssd.models.postprocess import Postprocess, suppress_at_once
@@ -59,6 +60,7 @@ def random_outputs(detector, images=3, seed=0):
         iou=st.sampled_from([0.05, 0.5]),
         max_detections=st.sampled_from([3, 20, 300]),
         clip=st.booleans(),
+        vote=st.just(False),
     ),
     classes=st.sampled_from([1, 3, 20]),
     background=st.booleans(),
@@ -89,3 +91,43 @@ def test_many_images_and_classes_in_one_call_cost_no_precision():
     boxes = torch.tensor([[3000, 2000, 3010, 2010], [3003.35, 2000, 3013.35, 2010]]).expand(256, 2, 4)
     scores = torch.tensor([0.9, 0.8]).expand(256, 2)
     assert torch.equal(suppress_at_once(boxes, scores, torch.full((256, 2), 79), 80, NMS), scores)
+
+
+def voted_by_the_book(detector, logits, deltas, box, score, label):
+    """One box, from the default boxes of the two nearest rows and columns of each level."""
+    scores = logits.softmax(-1)[:, 1:] if detector.background else logits.sigmoid()
+    votes = clip_boxes_to_image(BoxCoder((10, 10, 5, 5)).decode_single(deltas, detector.anchors), (32, 48))
+    near = []
+    for level in detector.anchors.split(detector.level_sizes):
+        distances = (level[:, :2] + level[:, 2:] - box[:2] - box[2:]).abs()
+        limits = torch.stack([distances[:, axis].unique()[1] for axis in (0, 1)])
+        near.append((distances <= limits).all(dim=1))
+    weights = scores[:, label] * (box_iou(votes, box[None])[:, 0].nan_to_num() - 0.5).relu() * torch.cat(near)
+    return (weights @ votes + score / 2 * box) / (weights.sum() + score / 2)
+
+
+@pytest.mark.parametrize("scope", ["image", "class"])
+@pytest.mark.parametrize("background", [False, True])
+def test_voting_moves_only_the_boxes_to_the_mean_of_their_neighbours(scope, background):
+    rules = replace(NMS, candidate_scope=scope)
+    plain = toy_detector(nms=rules, background=background)
+    logits, deltas = random_outputs(plain, images=2)
+    logits[1, :, background:] -= 5  # so that some of its rows are empty
+    voting = toy_detector(nms=replace(rules, vote=True), background=background)
+    before, *rest = Postprocess(plain)(logits, deltas)
+    after, scores, labels, counts = Postprocess(voting)(logits, deltas)
+    torch.testing.assert_close([scores, labels, counts], rest)
+    assert (after - before).abs().max() > 0.1
+    for image, count in enumerate(counts):
+        kept = zip(before[image, :count], scores[image], labels[image], strict=False)
+        expected = [voted_by_the_book(plain, logits[image], deltas[image], *each) for each in kept]
+        torch.testing.assert_close(after[image, :count], torch.stack(expected))
+        assert not after[image, count:].any()
+
+
+def test_voting_leaves_boxes_finite_that_clipping_has_emptied():
+    detector = toy_detector(nms=replace(NMS, vote=True))
+    logits, deltas = random_outputs(detector)
+    deltas[..., 0] += 1000
+    boxes, _, _, counts = Postprocess(detector)(logits, deltas)
+    assert counts.all() and boxes.isfinite().all()

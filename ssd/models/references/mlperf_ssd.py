@@ -30,6 +30,8 @@ def build_ssd300(spec: ModelSpec, options: MlperfSsdOptions, pretrained: Pretrai
 def build_ssd1200(spec: ModelSpec, options: MlperfSsdOptions, pretrained: Pretrained | None) -> Detector:
     """SSD300's weight shapes, with strides that thin the boxes out."""
     parts.require_side(spec, 385)
+    if spec.nms.vote:
+        raise SsdError("mlperf_ssd1200 has no default boxes on most cells, so it cannot vote: set model.nms.vote=false")
     return _build(spec, options, pretrained, extra_strides=(2, 2, 2, 2, 1), head_stride=3)
 
 
