@@ -137,7 +137,7 @@ class Postprocess(nn.Module):
         agreement = iou(votes, boxes[:, :, None]) - _MIN_AGREEMENT
         weights = support * agreement.where(agreement > 0, 0)  # the IoU of two empty boxes is NaN
         own_weight = scores[..., None] * (1 - _MIN_AGREEMENT)
-        total = (weights[:, :, None] @ votes).squeeze(2) + own_weight * boxes
+        total = (weights[..., None] * votes).sum(2) + own_weight * boxes  # autocast would round a matrix product
         return total / (weights.sum(2, keepdim=True) + own_weight)
 
     def _decode(self, deltas: Tensor, anchors: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
@@ -20,7 +21,7 @@ from ssd.models.inference import InferenceModel
 from ssd.preprocess.pipeline import describe
 from ssd.runtimes import open_runtime
 from ssd.runtimes.openvino_core import core
-from tests.export.toys import toy_detector
+from tests.export.toys import NMS, toy_detector
 from tests.preprocess.pipelines import bound, grey_levels_off, image_sizes, noise, pipelines
 from tests.runs import ROOT
 
@@ -67,6 +68,7 @@ def far_pair():
     pair = torch.tensor([[3001.0, 2001, 3041, 2041], [3003, 2001, 3043, 2041]]) * to_input
     detector = toy_detector(
         classes=80,
+        nms=replace(NMS, vote=True),
         preprocess=describe(v2.Compose([v2.Resize((32, 48)), v2.ToDtype(torch.float32, scale=True)]))[0],
         place_anchors=lambda grids: [pair.repeat(rows * columns, 1) for rows, columns in grids],
     )
@@ -78,7 +80,7 @@ def far_pair():
 
 def assert_one_far_box(boxes, scores, labels, counts):
     assert (counts[0], labels[0, 0]) == (1, 79)
-    np.testing.assert_allclose(boxes[0, 0], [3001, 2001, 3041, 2041], atol=0.5)
+    np.testing.assert_allclose(boxes[0, 0], [3001.8, 2001, 3041.8, 2041], atol=0.5)  # the weaker has 41% of the vote
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
