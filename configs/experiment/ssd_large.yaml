@@ -6,7 +6,12 @@ defaults:
 name: ssd_large
 
 model:
+  input_scale: 1.25
   options:
     backbone: efficientnet_lite0.ra_in1k
     width: 96
     depth: 3
+
+train:  # it learns sooner than the default network, and then overfits small sets
+  min_epochs: 16
+  images_per_class: 2000
