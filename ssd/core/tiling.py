@@ -11,7 +11,7 @@ from ssd.core.overlap import areas, intersections, ious
 
 Window = tuple[int, int, int, int]  # left, top, right, bottom
 
-OVERLAP = 0.2  # of a model that was trained on tiles
+OVERLAP = 0.2  # the share of a tile that its neighbour repeats, in training and by default
 
 _EDGE = 0.01  # a box this near a tile's border, as a share of the tile, may be cut by it
 _COVERED = 0.5  # a cut box with this share of its area inside another is a piece of that one

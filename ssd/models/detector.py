@@ -1,5 +1,6 @@
 """The network that every model is an instance of."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from ssd.boxes import BoxWeights
 from ssd.core.spec import ModelSpec
 
-Grid = tuple[int, int]  # (rows, columns) of a feature map
+Grid = tuple[int, int]  # (rows, columns) of the cells that predict on one level
 
 
 class Detector(nn.Module):
@@ -30,6 +31,7 @@ class Detector(nn.Module):
         place_anchors: Callable[[list[Grid]], Sequence[Tensor]],
         box_weights: BoxWeights,
         background: bool,
+        head_stride: int = 1,
     ) -> None:
         super().__init__()
         self.spec = spec
@@ -37,7 +39,10 @@ class Detector(nn.Module):
         self.box_weights = box_weights
         self.background = background  # True: softmax, with column 0 for background. False: sigmoid.
         features = probe(nn.Sequential(backbone, neck), spec.input_size)
-        self.grids = [(feature.shape[2], feature.shape[3]) for feature in features]
+        self.grids = [
+            (math.ceil(feature.shape[2] / head_stride), math.ceil(feature.shape[3] / head_stride))
+            for feature in features
+        ]
         levels = place_anchors(self.grids)
         self.level_sizes = [len(level) for level in levels]
         self.register_buffer("anchors", torch.cat(list(levels)), persistent=False)

@@ -61,14 +61,14 @@ def test_nearest_picks_torchs_pixel_where_rounding_decides(suffix, mode, tmp_pat
     assert_embedded(pipeline, [(side, side + 1) for side in range(20, 400)], tmp_path / f"model{suffix}")
 
 
-@pytest.fixture(scope="module")
-def far_pair():
+@pytest.fixture(scope="module", params=[False, True], ids=["plain", "voting"])
+def far_pair(request):
     """On a 4000 x 3000 image it finds two boxes of class 79 near (3000, 2000), 2 px apart, and nothing else."""
     to_input = torch.tensor([48 / 4000, 32 / 3000] * 2)
     pair = torch.tensor([[3001.0, 2001, 3041, 2041], [3003, 2001, 3043, 2041]]) * to_input
     detector = toy_detector(
         classes=80,
-        nms=replace(NMS, vote=True),
+        nms=replace(NMS, vote=request.param),
         preprocess=describe(v2.Compose([v2.Resize((32, 48)), v2.ToDtype(torch.float32, scale=True)]))[0],
         place_anchors=lambda grids: [pair.repeat(rows * columns, 1) for rows, columns in grids],
     )
@@ -78,15 +78,16 @@ def far_pair():
     return detector
 
 
-def assert_one_far_box(boxes, scores, labels, counts):
+def assert_one_far_box(detector, boxes, scores, labels, counts):
     assert (counts[0], labels[0, 0]) == (1, 79)
-    np.testing.assert_allclose(boxes[0, 0], [3001.8, 2001, 3041.8, 2041], atol=0.5)  # the weaker has 41% of the vote
+    left = 3001.8 if detector.spec.nms.vote else 3001  # the weaker has 41% of the vote
+    np.testing.assert_allclose(boxes[0, 0], [left, 2001, left + 40, 2041], atol=0.5)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_decoding_stays_float32_under_autocast(far_pair, dtype):
     with torch.no_grad(), torch.autocast("cpu", dtype):
-        assert_one_far_box(*InferenceModel(far_pair)(torch.zeros(1, 3000, 4000, 3, dtype=torch.uint8)))
+        assert_one_far_box(far_pair, *InferenceModel(far_pair)(torch.zeros(1, 3000, 4000, 3, dtype=torch.uint8)))
 
 
 def test_plain_openvino_in_half_precision_decodes_and_resizes_in_float32(far_pair, tmp_path):
@@ -96,7 +97,7 @@ def test_plain_openvino_in_half_precision_decodes_and_resizes_in_float32(far_pai
     expected = InferenceModel(far_pair).preprocess(torch.from_numpy(photo)).numpy()
     for hint in ({}, {"INFERENCE_PRECISION_HINT": "bf16"}, {"INFERENCE_PRECISION_HINT": "f16"}):
         compiled = core().compile_model(model, "CPU", hint)
-        assert_one_far_box(*compiled(np.zeros((1, 3000, 4000, 3), np.uint8)).to_tuple()[:4])
+        assert_one_far_box(far_pair, *compiled(np.zeros((1, 3000, 4000, 3), np.uint8)).to_tuple()[:4])
         assert np.abs(compiled(photo)["pixels"] - expected).max() * 255 <= 2
 
 

@@ -30,8 +30,6 @@ def build_ssd300(spec: ModelSpec, options: MlperfSsdOptions, pretrained: Pretrai
 def build_ssd1200(spec: ModelSpec, options: MlperfSsdOptions, pretrained: Pretrained | None) -> Detector:
     """SSD300's weight shapes, with strides that thin the boxes out."""
     parts.require_side(spec, 385)
-    if spec.nms.vote:
-        raise SsdError("mlperf_ssd1200 has no default boxes on most cells, so it cannot vote: set model.nms.vote=false")
     return _build(spec, options, pretrained, extra_strides=(2, 2, 2, 2, 1), head_stride=3)
 
 
@@ -66,8 +64,7 @@ def _build(
     generator = parts.ssd_box_generator(spec)
 
     def place_anchors(grids: list[Grid]) -> list[Tensor]:
-        strided = [(-(-rows // head_stride), -(-columns // head_stride)) for rows, columns in grids]
-        levels = map(centres_and_sizes, parts.generate_anchors(generator, strided, spec.input_size))
+        levels = map(centres_and_sizes, parts.generate_anchors(generator, grids, spec.input_size))
         # Unlike torchvision, MLPerf pulls centres that lie past the image's edge back onto it.
         edge = torch.tensor(spec.input_size[::-1])
         return [corners(centres.minimum(edge), sizes) for centres, sizes in levels]
@@ -81,6 +78,7 @@ def _build(
         place_anchors=place_anchors,
         box_weights=parts.SSD_BOX_WEIGHTS,
         background=True,
+        head_stride=head_stride,
     )
 
 
