@@ -20,7 +20,7 @@ def fit_input_size(split: Split | None, scale: float = 1.0, tile: int | None = N
     frames = np.minimum(split.sizes, tile) if tile else split.sizes
     least, most = SIDE_RANGE
     wanted = SMALL_OBJECT_PIXELS / _small_object(split, frames)
-    side = max(scale * min(wanted, most, _usual_side(frames)), least * max(scale, 1))
+    side = max(scale * min(wanted, most, _usual_side(frames)), least)
     widening = math.exp(np.log(frames[:, 0] / frames[:, 1]).mean() / 2)
     return max(round(side / widening / 32), 2) * 32, max(round(side * widening / 32), 2) * 32
 

@@ -131,8 +131,8 @@ def test_photos_far_larger_than_the_input_are_antialiased(scenes, image, antiali
 
 def test_the_sizes_differ_in_pixels_only_where_there_are_pixels_to_spare(scenes):
     detailed, plain = with_boxes(scenes, (1000, 1000), (50, 50)), with_boxes(scenes, (200, 200), (90, 90))
-    assert [fit_input_size(detailed, scale)[0] for scale in (0.75, 1)] == [416, 576]
-    assert [fit_input_size(plain, scale)[0] for scale in (0.75, 1)] == [256, 256]
+    assert [fit_input_size(detailed, scale)[0] for scale in (0.75, 1, 1.25)] == [416, 576, 704]
+    assert [fit_input_size(plain, scale)[0] for scale in (0.75, 1, 1.25)] == [256, 256, 256]
 
 
 @pytest.mark.parametrize("count", [170, 330])
