@@ -16,7 +16,7 @@ pretrained: true
 backbone_file: null  # the backbone's weights from a local file: its own, or a whole detector's
 backbone: null  # your own, as {_target_: module.Class}, in place of options.backbone
 input_size: null  # [height, width]; null follows the data
-input_scale: 1.0  # times the sides that follow the data, which stay at 256 pixels or more
+input_scale: 1.0  # times the sides that follow the data, down to the area of 256x256
 tile: auto  # train, score and predict on tiles of this many pixels a side; auto if objects would shrink to nothing
 preprocess:
   - {op: resize, interpolation: bilinear}  # with no antialias, it is on for photos over three times the input

@@ -5,8 +5,7 @@ from msgspec import Meta
 
 from ssd.config.adapter import AdapterSettings
 from ssd.config.runtime import RuntimeSettings
-from ssd.core.spec import Count, Fraction, Record, TileSide
-from ssd.core.tiling import OVERLAP
+from ssd.core.spec import TILE_OVERLAP, Count, Fraction, Record, TileSide
 
 
 class PredictOptions(Record, frozen=True, kw_only=True):
@@ -18,7 +17,7 @@ class PredictOptions(Record, frozen=True, kw_only=True):
     max_detections: Count | None = None
     agnostic: bool | None = None
     tile: TileSide | None = None
-    tile_overlap: Annotated[float, Meta(ge=0, le=0.75)] = OVERLAP
+    tile_overlap: Annotated[float, Meta(ge=0, le=0.75)] = TILE_OVERLAP
 
 
 class PredictConfig(RuntimeSettings, frozen=True, kw_only=True):

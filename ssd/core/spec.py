@@ -14,6 +14,7 @@ FINGERPRINT_BYTES = 24
 
 Side = Annotated[int, Meta(ge=32, le=MAX_INPUT_SIDE)]
 TileSide = Annotated[int, Meta(ge=32)]  # in pixels of the photo
+TILE_OVERLAP = 0.2  # the share of a tile that its neighbour repeats, in training and by default
 Count = Annotated[int, Meta(ge=1)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 BitDepth = Annotated[int, Meta(ge=8, le=16)]

@@ -11,8 +11,6 @@ from ssd.core.overlap import areas, intersections, ious
 
 Window = tuple[int, int, int, int]  # left, top, right, bottom
 
-OVERLAP = 0.2  # the share of a tile that its neighbour repeats, in training and by default
-
 _EDGE = 0.01  # a box this near a tile's border, as a share of the tile, may be cut by it
 _COVERED = 0.5  # a cut box with this share of its area inside another is a piece of that one
 _SAME_OBJECT = 0.25  # a smaller piece may be another object, in front of that one

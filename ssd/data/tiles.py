@@ -9,8 +9,9 @@ import numpy as np
 
 from ssd.core.detections import Image
 from ssd.core.overlap import areas
+from ssd.core.spec import TILE_OVERLAP
 from ssd.core.structures import Decoding, Split
-from ssd.core.tiling import OVERLAP, Window, view, windows
+from ssd.core.tiling import Window, view, windows
 from ssd.data.images import Size, image_size, load_image
 from ssd.errors import SsdError
 from ssd.system.files import write_bytes
@@ -60,7 +61,7 @@ def busiest_view(split: Split, index: int, tile: int | None) -> Image:
     image = load_image(split, index)
     if tile is None:
         return image
-    candidates = windows(image.shape[1], image.shape[0], tile, OVERLAP)
+    candidates = windows(image.shape[1], image.shape[0], tile, TILE_OVERLAP)
     boxes = split.boxes[split.rows(index)] * np.tile(image.shape[1::-1] / split.sizes[index], 2)
     busiest = max(candidates[1:] or candidates, key=lambda window: (areas(_within(boxes, window)) > 0).sum())
     return np.ascontiguousarray(view(image, busiest, tile))
@@ -86,7 +87,7 @@ def _choose(split: Split, index: int, tile: int, rng: np.random.Generator) -> di
     """Each view to train on, with the rows of its boxes."""
     rows = np.arange(split.offsets[index], split.offsets[index + 1])
     boxes, (width, height) = split.boxes[rows], split.sizes[index].tolist()
-    whole, *tiles = windows(width, height, tile, OVERLAP)
+    whole, *tiles = windows(width, height, tile, TILE_OVERLAP)
     if not tiles:
         return {whole: rows}
     views = {whole: rows[areas(boxes) >= _MIN_SIDE_IN_WHOLE**2 * width * height]}

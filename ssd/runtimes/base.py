@@ -16,6 +16,7 @@ from ssd.config.runtime import NmsChanges
 from ssd.core import tiling
 from ssd.core.detections import Detections, Image
 from ssd.core.overlap import survivors_across_classes
+from ssd.core.spec import TILE_OVERLAP
 from ssd.errors import SsdError
 from ssd.preprocess.host import only_stretches, stretch
 from ssd.runtimes import forks
@@ -100,7 +101,7 @@ class Runtime(ABC):
         """Images of any sizes to detections in source pixels, by the fastest route."""
         return self.run([self.prepare(image) for image in images])
 
-    def prepare(self, image: Image, frame: tuple[int, int] | None = None, overlap: float = tiling.OVERLAP) -> Sample:
+    def prepare(self, image: Image, frame: tuple[int, int] | None = None, overlap: float = TILE_OVERLAP) -> Sample:
         """The work that MLPerf leaves untimed. Boxes will refer to `frame` (width, height), if given.
 
         `overlap` is that of the tiles, for a model that was trained on them.

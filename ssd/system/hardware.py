@@ -9,7 +9,7 @@ from functools import cache
 
 import torch
 
-from ssd.errors import SsdError, first_line
+from ssd.errors import SsdError
 from ssd.system import distributed
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def _fault(name: str) -> str | None:
         try:
             torch.ones(1, device=name).add(1).item()
         except (RuntimeError, AssertionError) as error:
-            reasons = [first_line(error), *(str(warning.message) for warning in caught or [])]
+            reasons = [str(error).partition("\n")[0], *(str(warning.message) for warning in caught or [])]
             return " ".join(" ".join(reasons).split())
     return None
 
