@@ -32,13 +32,23 @@ def windows(width: int, height: int, tile: int | None, overlap: float) -> list[W
 
 
 def view(image: Image, window: Window, tile: int) -> Image:
-    """A window's pixels. The whole image is smoothed down to a tile's size, where a plain resize would alias."""
+    """A window's pixels, as a model that was trained on tiles sees them."""
+    return smoothed(crop(image, window), tile)
+
+
+def crop(image: Image, window: Window) -> Image:
+    left, top, right, bottom = window
+    return image[top:bottom, left:right]
+
+
+def smoothed(image: Image, tile: int) -> Image:
+    """At most a tile's size each way. The model's own resize would alias anything larger."""
     import cv2  # slow to import
 
-    left, top, right, bottom = window
-    size = min(right - left, tile), min(bottom - top, tile)
-    pixels = image[top:bottom, left:right]
-    return pixels if pixels.shape[1::-1] == size else cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    height, width = image.shape[:2]
+    if max(width, height) <= tile:
+        return image
+    return cv2.resize(image, (min(width, tile), min(height, tile)), interpolation=cv2.INTER_AREA)
 
 
 def merge(views: Sequence[Window], found: Sequence[Detections], iou: float, faint: float = 0.0) -> Detections:

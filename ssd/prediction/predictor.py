@@ -15,7 +15,7 @@ import numpy as np
 
 from ssd.config.predict import PredictOptions
 from ssd.core.detections import Detections
-from ssd.core.tiling import Window, merge, windows
+from ssd.core.tiling import Window, crop, merge, windows
 from ssd.errors import SsdError
 from ssd.prediction.pictures import ImageSource, Picture, pictures_in, read_all, read_picture
 from ssd.prediction.selection import Selection
@@ -118,8 +118,8 @@ class Predictor:
             for picture in pictures:
                 views = windows(picture.pixels.shape[1], picture.pixels.shape[0], options.tile, options.tile_overlap)
                 waiting.append((picture, views))
-                for left, top, right, bottom in views:
-                    yield prepare(picture.pixels[top:bottom, left:right])
+                for window in views:
+                    yield prepare(crop(picture.pixels, window))
 
         queue, batch_size = samples(), 1 if one_by_one or runtime.spec.tile else runtime.batch_size * runtime.workers
         found: list[Detections] = []

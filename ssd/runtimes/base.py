@@ -114,7 +114,7 @@ class Runtime(ABC):
         views = []
         for window in tiling.windows(width, height, tile, overlap):
             left, top, right, bottom = np.round(window * scale).astype(int).tolist()
-            sample = self.prepare_whole(tiling.view(image, window, tile), (right - left, bottom - top))
+            sample = self.prepare_whole(tiling.crop(image, window), (right - left, bottom - top))
             views.append(((left, top, right, bottom), sample))
         return views[0][1]._replace(views=tuple(views))
 
@@ -127,6 +127,8 @@ class Runtime(ABC):
         if self.foreign:
             rgb = cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if is_bgr else image
             return feeding.prepare(rgb, (width, height), self.foreign.adapter.input, self.input)
+        if self.spec.tile:
+            image = tiling.smoothed(image, self.spec.tile)
         if self.host_size:
             image = stretch(image, self._host_spec)
         to_source = np.array([width / image.shape[1], height / image.shape[0]] * 2, np.float32)

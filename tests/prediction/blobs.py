@@ -17,10 +17,11 @@ class BlobRuntime(Runtime):
 
     name, device, precision = "blobs", "cpu", "fp32"
 
-    def __init__(self, score_threshold=None, batch_size=3):
+    def __init__(self, score_threshold=None, batch_size=3, tile=None):
         resize = Resize("bilinear", antialias=False)
         nms = NmsSettings(0.01, 100, "image", 0.5, SLOTS, True)
-        spec = ModelSpec("blobs", {}, (100, 100), (resize, ToFloat()), ("red", "green"), nms, score_threshold)
+        steps = (resize, ToFloat())
+        spec = ModelSpec("blobs", {}, (100, 100), steps, ("red", "green"), nms, score_threshold, tile=tile)
         uint8, float32, int64 = (element_type("numpy", name) for name in ("uint8", "float32", "int64"))
         outputs = [(float32, (None, SLOTS, 4)), (float32, (None, SLOTS)), (int64, (None, SLOTS)), (int64, (None,))]
         super().__init__(make_signature(spec, IoOptions(), [(uint8, (None, None, None, 3))], outputs), batch_size)

@@ -40,6 +40,14 @@ def test_tiles_find_each_small_object_once_and_keep_a_large_one_whole():
     assert again.records() == found.records()
 
 
+@pytest.mark.parametrize("tile", [None, 100, 250, 1000])
+def test_a_model_with_its_own_tiles_sees_the_whole_photo_smoothed_whatever_tile_is_given(tile):
+    # Stripes under half an input pixel wide, which a plain resize would sample only between.
+    image = patches(500, 500, *((0, left, 100, left + 2, 160, 250) for left in range(100, 160, 5)))
+    found = Predictor(BlobRuntime(tile=100)).predict(image, 0.3, tile=tile)
+    assert [100, 100, 160, 160] in found.boxes.tolist()
+
+
 def test_a_whole_box_takes_the_score_of_a_more_confident_cut_one():
     def one(box, score):
         return Detections(np.array([box], np.float32), np.array([score], np.float32), np.zeros(1, np.int64))
