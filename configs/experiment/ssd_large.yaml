@@ -6,7 +6,7 @@ defaults:
 name: ssd_large
 
 model:
-  input_scale: 1.25
+  input_scale: 1.35
   options:
     backbone: efficientnet_lite0.ra_in1k
     width: 96
