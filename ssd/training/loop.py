@@ -65,6 +65,7 @@ class Trainer:
     def restore(self, training: dict[str, Any]) -> None:
         self.learner.load_state_dict(training["learner"])
         self.state = RunState(**training["state"])
+        self.schedule = replace(self.schedule, start_seconds=self.state.start_seconds)
 
     def describe(self) -> str:
         spec, schedule, learner = self.learner.detector.spec, self.schedule, self.learner
@@ -112,9 +113,13 @@ class Trainer:
         state.training_seconds += time.monotonic() - began
 
     def _after_step(self, asked_to_stop: bool) -> None:
-        state, schedule = self.state, self.schedule
+        state = self.state
         # Ranks must take the same decisions, so they share one clock and any rank's signal.
         stopping, state.seconds = distributed.largest(asked_to_stop, time.monotonic() - self._clock_start)
+        if state.step == 1:
+            state.start_seconds = state.seconds
+            self.schedule = replace(self.schedule, start_seconds=state.seconds)
+        schedule = self.schedule
         last = schedule.share_done(state.step, state.seconds) >= 1
         ends_epoch = last or state.step % schedule.steps_per_epoch == 0
         state.awaits_evaluation = last or schedule.evaluates_after(state.step, state.seconds, len(state.history))
@@ -220,7 +225,7 @@ class Trainer:
             seed=self.recipe.seed,
             rank=distributed.rank(),
             world_size=distributed.world_size(),
-            share_done=lambda step: schedule.share_done(step, self.state.seconds),
+            share_done=lambda step: self.schedule.share_done(step, self.state.seconds),
         )
 
     def _workers(self) -> int:

@@ -1,7 +1,8 @@
 """How long a run is, when it is evaluated, and its learning rate at each step."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ssd.config.train import LoopSettings, ScheduleSettings
 
@@ -13,8 +14,7 @@ _BATCH_RANGE = (8, 64)
 _EVALUATIONS = 12
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(Struct, frozen=True):
     images: int
     batch_size: int
     steps_per_epoch: int
@@ -22,6 +22,7 @@ class Schedule:
     eval_every: int  # epochs
     max_seconds: float
     rate: ScheduleSettings  # of learning
+    start_seconds: float = 0.0  # when the first step ended
 
     @classmethod
     def for_images(
@@ -47,12 +48,12 @@ class Schedule:
 
     def share_done(self, step: int, seconds: float) -> float:
         """From 0 to 1, by steps or by the clock, whichever is further on."""
-        return min(max(step / self.total_steps, seconds / self.max_seconds), 1.0)
+        return min(max(step / self.total_steps, self._share_of_time(seconds)), 1.0)
 
     def evaluates_after(self, step: int, seconds: float, evaluations: int) -> bool:
         """Where the clock ends a run long before its epochs would, the clock also spreads its evaluations."""
         epoch, into_epoch = divmod(step, self.steps_per_epoch)
-        behind_the_clock = evaluations + 1 <= _EVALUATIONS * seconds / self.max_seconds
+        behind_the_clock = evaluations + 1 <= _EVALUATIONS * self._share_of_time(seconds)
         return not into_epoch and (epoch % self.eval_every == 0 or behind_the_clock)
 
     def warmup_steps(self) -> int:
@@ -62,7 +63,7 @@ class Schedule:
     def lr_factor(self, step: int, seconds: float = 0.0) -> float:
         """For the update that follows `step` finished ones."""
         done = self.share_done(step, seconds)
-        position = max(step, seconds / self.max_seconds * self.total_steps)
+        position = max(step, self._share_of_time(seconds) * self.total_steps)
         whole_epochs = position - position % self.steps_per_epoch  # torchvision's cosine moves once an epoch
         factor = {
             "linear": 1 - done,
@@ -74,6 +75,12 @@ class Schedule:
             start = self.rate.warmup_start
             factor *= start + (1 - start) * position / self.warmup_steps()
         return factor
+
+    def _share_of_time(self, seconds: float) -> float:
+        """Of what is left after the first step, or decoding and compiling would use up the warm-up."""
+        if seconds >= self.max_seconds:
+            return 1.0
+        return (seconds - self.start_seconds) / (self.max_seconds - self.start_seconds)
 
 
 def _clamp(value: int, low: int, high: int) -> int:

@@ -10,6 +10,7 @@ from ssd.training.callbacks import Evaluation
 class RunState:
     step: int = 0
     seconds: float = 0.0  # since the data was first touched
+    start_seconds: float = 0.0  # on that clock, when the first step ended
     awaits_evaluation: bool = False  # of this step
     finished: bool = False
     history: list[Evaluation] = field(default_factory=list)

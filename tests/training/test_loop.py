@@ -137,6 +137,22 @@ def test_a_spent_time_budget_ends_the_run_with_a_scored_model(scenes, tmp_path):
     assert (state.step, len(state.history), (tmp_path / "best.pt").exists()) == (1, 1, True)
 
 
+def test_a_slow_start_does_not_use_up_the_warm_up(scenes, tmp_path):
+    factors = []
+
+    class Watch(Callback):
+        def stepped(self, step, share_done, loss, lr_factor):
+            factors.append(lr_factor)
+
+    overrides = "train.max_steps=3", "train.max_minutes=6000", "schedule.warmup=1", "schedule.decay=none"
+    trainer = trainer_for(scenes, tmp_path, *overrides, callbacks=[Watch()])
+    trainer.fit(time.monotonic() - 60 * 5000)
+    assert factors == pytest.approx([0.1, 0.4, 0.7])
+    resumed = trainer_for(scenes, tmp_path, *overrides)
+    resumed.restore(read_checkpoint(tmp_path / "last.pt")["training"])
+    assert resumed.schedule == trainer.schedule
+
+
 def test_a_loss_that_stays_non_finite_names_step_and_images_and_keeps_the_checkpoint(scenes, tmp_path):
     class Poison(Callback):
         def epoch_started(self, epoch):
