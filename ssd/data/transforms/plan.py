@@ -45,7 +45,7 @@ class Plan:
         """
         shift, limit = np.array([left, top] * 2), np.array([width, height] * 2)
         placed = (self.placed - shift).clip(0, limit)
-        trimmed = (placed - (self.placed - shift)) * np.tile(self.source_pixels_per_pixel(), 2)
+        trimmed = (placed - (self.placed - shift)) * _twice(self.source_pixels_per_pixel())
         if self.mirrored:
             trimmed[[0, 2]] = -trimmed[[2, 0]]
         self.size, self.source, self.placed = (width, height), self.source + trimmed, placed
@@ -60,9 +60,9 @@ class Plan:
 
     def resize(self, size: Size) -> None:
         """The image lands on whole pixels, and the boxes go where it does."""
-        placed = _whole_pixels(self.placed * np.tile(np.divide(size, self.size), 2), size)
-        scale = np.tile(_extent(placed) / _extent(self.placed), 2)
-        self.boxes = (self.boxes - np.tile(self.placed[:2], 2)) * scale + np.tile(placed[:2], 2)
+        placed = _whole_pixels(self.placed * _twice(np.divide(size, self.size)), size)
+        scale = _twice(_extent(placed) / _extent(self.placed))
+        self.boxes = (self.boxes - _twice(self.placed[:2])) * scale + _twice(placed[:2])
         self.size, self.placed = size, placed
 
     def source_pixels_per_pixel(self) -> np.ndarray:
@@ -75,8 +75,13 @@ class Plan:
 
     def rectangles(self, size: Size) -> tuple[Rectangle, Rectangle]:
         """`source` within a copy of the image that has this size, and `placed`, both in whole pixels."""
-        source = _whole_pixels(self.source * np.tile(np.divide(size, self.image_size), 2), size)
+        source = _whole_pixels(self.source * _twice(np.divide(size, self.image_size)), size)
         return tuple(source.tolist()), tuple(_whole_pixels(self.placed, self.size).tolist())
+
+
+def _twice(pair: np.ndarray) -> np.ndarray:
+    """(x, y) for both corners. `np.tile` is several times as slow."""
+    return np.concatenate([pair, pair])
 
 
 def _extent(corners: np.ndarray) -> np.ndarray:
