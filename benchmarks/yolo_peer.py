@@ -31,7 +31,7 @@ def export(folder: Path) -> None:
         network = DetectionModel(f"{name}.yaml", nc=CLASSES, verbose=False).eval().fuse(verbose=False)
         network.model[-1].export, network.model[-1].format = True, "openvino"
         network(example)  # which sets its grid, before the trace
-        converted = ov.convert_model(network, example_input=example, input=list(INPUT_SHAPE))
+        converted = ov.convert_model(torch.export.export(network, (example,)), input=list(INPUT_SHAPE))
         ov.save_model(converted, folder / f"{name}.xml")
         quantized = nncf.quantize(converted, nncf.Dataset([example.numpy()]), preset=nncf.QuantizationPreset.MIXED)
         ov.save_model(quantized, folder / f"{name}_int8.xml")

@@ -5,13 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from ssd.benchmark.workload import Workload
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -23,7 +20,7 @@ class Probe:
         return 1000 * float(np.percentile(self.latencies, percent))
 
 
-def time_calls(
+def time_calls[Item](
     run: Callable[[list[Item]], object], items: Sequence[Item], seconds: float, callers: int = 1, batch_size: int = 1
 ) -> Probe:
     """`callers` threads run batches back to back: for `seconds`, and at least two each."""

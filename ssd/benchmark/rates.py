@@ -1,7 +1,7 @@
 """Finding the rates at which LoadGen's runs are valid. Only LoadGen says whether one is."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 _FIRST_LOAD = 0.8  # of the probed capacity: a queue grows without bound as its load nears 1
 _STEP_UP, _STEP_DOWN = 1.2, 0.6
@@ -13,10 +13,7 @@ class Verdict(Protocol):
     def valid(self) -> bool: ...
 
 
-Trial = TypeVar("Trial", bound=Verdict)
-
-
-def highest_valid_rate(
+def highest_valid_rate[Trial: Verdict](
     trial: Callable[[float], Trial], capacity: float, resolution: float, affordable: Callable[[float], bool]
 ) -> tuple[float, Trial]:
     """The highest rate that passed and its trial; if none did, the lowest one tried.

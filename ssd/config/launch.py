@@ -178,7 +178,7 @@ def _hydra_main(launch: Launch, task: _Task, words: list[str]) -> None:
 
     is_named = any(word.startswith("hydra.job.name=") for word in words)
     name = [] if is_named else [f"hydra.job.name={request.command.name}"]
-    with _process_arguments([*words, *name, *launch.flags]), request.explained(launch.words):
+    with _process_arguments([*words, *name, *launch.flags]), _unchecked_help(), request.explained(launch.words):
         try:
             application(function)()
         except SystemExit as stop:
@@ -198,6 +198,16 @@ def _process_arguments(argv: list[str]) -> Iterator[None]:
         yield
     finally:
         sys.argv = before
+
+
+@contextmanager
+def _unchecked_help() -> Iterator[None]:
+    """argparse refuses a help text that is not a string, and Hydra 1.3's parser has one."""
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        del argparse.ArgumentParser._check_help  # type: ignore[attr-defined]
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,6 +1,7 @@
 """Training batches in an order that depends only on the seed and the step: not on workers, ranks or restarts."""
 
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from ssd.errors import SsdError
 _IN_ITS_SLOT = ...  # in place of images; it is itself again after pickling
 _PREFETCH = 2  # batches for each worker
 _MAX_SUBSTITUTES = 20  # images tried in place of an unreadable one
+# Python's own default would import torch again in each worker, and run again a script that has no main guard.
+_START_METHOD = "fork" if sys.platform == "linux" else None
 
 
 class Job(NamedTuple):
@@ -152,6 +155,7 @@ def load_batches(batches: Batches, order: BatchOrder, workers: int) -> Iterator[
         collate_fn=_unchanged,
         worker_init_fn=_start_worker,
         prefetch_factor=_PREFETCH,
+        multiprocessing_context=_START_METHOD,
     )
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)  # ends OpenCV's own threads, so that none holds a lock when the workers are forked

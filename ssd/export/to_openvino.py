@@ -10,7 +10,8 @@ import openvino as ov
 import torch
 from openvino import _offline_transformations as passes
 from openvino import opset13
-from torch import Tensor
+from torch import Tensor, nn
+from torch.export import Dim
 
 from ssd.config.export import FileOptions
 from ssd.errors import SsdError
@@ -42,8 +43,7 @@ class Converted:
         self.spec, self.options = detector.spec, options
         module = _Frame(detector, options, suppress_natively)
         pixels = torch.zeros(2, 3, *self.spec.input_size)
-        with silenced():
-            self.network = ov.convert_model(module.detector, example_input=pixels, input=[-1, *pixels.shape[1:]])
+        self.network = _convert_network(module.detector, pixels)
         # Through ONNX, which has the NMS operation and the branches that OpenVINO's torch reader lacks.
         program = capture(module, options, *(raw[0] for raw in module.detector(pixels[:1])))
         frame = translate(program, ["pixels", *([] if options.raw else output_names(options))])
@@ -87,6 +87,19 @@ class Converted:
             tensor.get_tensor().set_names({name})
         image.set_layout(ov.Layout(self.options.layout))
         return model
+
+
+def _convert_network(detector: nn.Module, pixels: Tensor) -> ov.Model:
+    """For any batch size. A layer's name starts with its module's, so that a profile shows where it is."""
+    with silenced():
+        program = torch.export.export(detector, (pixels,), dynamic_shapes=[{0: Dim.DYNAMIC}])
+        network = ov.convert_model(program, input=[-1, *pixels.shape[1:]])
+    stacks = {node.name: node.meta.get("nn_module_stack") for node in program.graph.nodes}
+    for layer in network.get_ops():
+        if stack := stacks.get(layer.friendly_name.partition("/")[0]):
+            module, _ = list(stack.values())[-1]
+            layer.friendly_name = f"{module}/{layer.friendly_name}"
+    return network
 
 
 def _quantise_before_transposing(pixels: ov.Output) -> None:

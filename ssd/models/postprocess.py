@@ -91,28 +91,33 @@ class Postprocess(nn.Module):
         A box's fate depends only on better boxes. So a shortlist of the image's best gives the same result
         if it fills every row or holds all candidates; only otherwise does the whole list run.
         """
-        classes, limit = confidences.shape[2], self.nms.candidates
+        # torch cannot export a call to `min` from inside a branch, so both limits are found here.
+        classes, limit = confidences.shape[2], min(self.nms.candidates, confidences.shape[1])
+        rows = min(self.nms.max_detections, classes * limit)
         length = SHORTLIST_PER_DETECTION * self.nms.max_detections
-        if classes * min(limit, confidences.shape[1]) <= 2 * length:
-            return self._detect_in_every_class(confidences, deltas)
+        if classes * limit <= 2 * length:
+            return self._detect_in_every_class(confidences, deltas, limit, rows)
         shortlist = _best_pairs(confidences, length, self.floor)
         found = self._detect(_limit_per_class(shortlist, limit), deltas, classes)
         settled = (found[1][:, -1] > 0) | (self._scores(shortlist[0][:, -1]) <= self.nms.min_score)
         if not torch.compiler.is_exporting():
-            return found if settled.all() else self._detect_in_every_class(confidences, deltas)
+            return found if settled.all() else self._detect_in_every_class(confidences, deltas, limit, rows)
         return torch.cond(
             settled.all(),
             lambda: tuple(each.clone() for each in found),
-            lambda: self._detect_in_every_class(confidences, deltas),
+            lambda: self._detect_in_every_class(confidences, deltas, limit, rows),
         )
 
-    def _detect_in_every_class(self, confidences: Tensor, deltas: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        best, anchors = confidences.transpose(1, 2).topk(min(self.nms.candidates, confidences.shape[1]))
+    def _detect_in_every_class(
+        self, confidences: Tensor, deltas: Tensor, limit: int, rows: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The best `rows` detections, from the best `limit` candidates of each class."""
+        best, anchors = confidences.transpose(1, 2).topk(limit)
         images, classes, count = best.shape
         boxes, scores = self._decode(deltas, anchors.flatten(1)), self._scores(best).flatten(0, 1)
         one_class = torch.zeros_like(anchors).flatten(0, 1)  # each row holds one class of one image
         scores = self.suppress(boxes.view(images * classes, count, 4), scores, one_class, 1, self.nms)
-        scores, order = scores.view(images, classes * count).topk(min(self.nms.max_detections, classes * count))
+        scores, order = scores.view(images, classes * count).topk(rows)
         return _rows(boxes, order), scores, _divmod(order, count)[0]
 
     def _detect(self, candidates: Candidates, deltas: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:

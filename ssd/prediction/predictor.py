@@ -123,7 +123,7 @@ class Predictor:
 
         queue, batch_size = samples(), 1 if one_by_one or runtime.spec.tile else runtime.batch_size * runtime.workers
         found: list[Detections] = []
-        while batch := list(itertools.islice(queue, batch_size)):
+        for batch in itertools.batched(queue, batch_size):
             found += runtime.run(batch)
             while waiting and len(waiting[0][1]) <= len(found):
                 picture, views = waiting.popleft()

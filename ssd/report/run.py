@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -14,8 +13,6 @@ from ssd.errors import SsdError
 from ssd.evaluation.metrics import Metrics
 from ssd.export.results import ExportResult
 from ssd.system.files import read_result
-
-Result = TypeVar("Result")
 
 
 class HistoryLine(Struct):
@@ -55,7 +52,7 @@ def read_run(folder: Path) -> Run:
     )
 
 
-def _read(path: Path, kind: type[Result]) -> Result | None:
+def _read[Result](path: Path, kind: type[Result]) -> Result | None:
     if not path.exists():
         return None
     fields = {key: value for key, value in read_result(path).items() if key != "format_version"}

@@ -187,8 +187,7 @@ class Runtime(ABC):
 
     def _batches(self, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
         for _, alike in itertools.groupby(samples, key=lambda sample: sample.pixels.shape):
-            while batch := list(itertools.islice(alike, self.batch_size)):
-                yield batch
+            yield from map(list, itertools.batched(alike, self.batch_size))
 
     def _stacked(self, samples: list[Sample]) -> np.ndarray:
         pixels = [sample.pixels for sample in samples]

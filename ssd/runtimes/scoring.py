@@ -1,7 +1,7 @@
 """Running a model over a whole split."""
 
 from functools import partial
-from itertools import islice
+from itertools import batched
 
 from ssd.core.detections import Detections
 from ssd.core.structures import Split
@@ -25,7 +25,7 @@ def detect_split(runtime: Runtime, split: Split) -> list[Detections]:
     samples = map_ahead(partial(load_sample, runtime, split), range(len(split)), chunk, decoders)
     detections: list[Detections] = []
     with progress(range(len(split)), f"detecting in {split.name}") as bar:
-        while ready := list(islice(samples, chunk)):
+        for ready in batched(samples, chunk):
             detections += runtime.run(ready)
             bar.update(len(ready))
     return detections

@@ -4,11 +4,9 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from ssd.errors import SsdError
-
-Value = TypeVar("Value")
 
 _TIMEOUT = timedelta(hours=1)  # ranks wait this long for the slowest, which may be scoring a large set
 
@@ -55,7 +53,7 @@ def session() -> Iterator[None]:
     dist.destroy_process_group()
 
 
-def on_first_rank(function: Callable[[], Value]) -> Value:
+def on_first_rank[Value](function: Callable[[], Value]) -> Value:
     """Call `function` on rank 0 alone. Every rank gets its result, or its error."""
     return on_every_rank(lambda: function() if rank() == 0 else None)[0]  # type: ignore[return-value]
 
@@ -77,7 +75,7 @@ def others_waiting() -> Iterator[None]:
     dist.destroy_process_group(patient)
 
 
-def on_every_rank(function: Callable[[], Value]) -> list[Value]:
+def on_every_rank[Value](function: Callable[[], Value]) -> list[Value]:
     """Every rank's result. An `SsdError` on any rank is raised on all, so none is left waiting."""
     outcome: Value | SsdError
     try:
@@ -91,7 +89,7 @@ def on_every_rank(function: Callable[[], Value]) -> list[Value]:
     return outcomes
 
 
-def map_shards(function: Callable[[range], list[Value]], count: int) -> list[Value]:
+def map_shards[Value](function: Callable[[range], list[Value]], count: int) -> list[Value]:
     """Share `range(count)` among the ranks, each index once, and give every rank all results in order."""
     shard = range(count * rank() // world_size(), count * (rank() + 1) // world_size())
     return [item for part in on_every_rank(lambda: function(shard) if shard else []) for item in part]

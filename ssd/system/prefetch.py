@@ -8,10 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from typing import Any
 
 
 @contextmanager
@@ -28,7 +25,9 @@ def thread_pool(threads: int | None = None) -> Iterator[ThreadPoolExecutor]:
         time.sleep(0.0002)
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int) -> Iterator[Result]:
+def map_ahead[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int
+) -> Iterator[Result]:
     """`map`, in order, with up to `ahead` results in the making. `Executor.map` would start them all."""
     with thread_pool(threads) as pool:
         pending: deque[Future[Result]] = deque()
@@ -40,7 +39,7 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: 
             yield pending.popleft().result()
 
 
-def read_ahead(items: Iterator[Item], ahead: int) -> Iterator[Item]:
+def read_ahead[Item](items: Iterator[Item], ahead: int) -> Iterator[Item]:
     """`items`, of which one other thread makes up to `ahead` before they are asked for."""
     end: Any = object()
     made = map_ahead(lambda _: next(items, end), itertools.count(), ahead, threads=1)

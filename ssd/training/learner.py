@@ -1,7 +1,6 @@
 """One optimiser step, on any device and number of ranks, with no host sync."""
 
 import copy
-import inspect
 import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -231,10 +230,7 @@ def pick_norm(name: str, device: torch.device, batch_size: int, ranks: int) -> s
 
 def _data_parallel(network: nn.Module) -> DistributedDataParallel:
     """BatchNorm's statistics stay on their ranks until `publish` averages them."""
-    known = inspect.signature(DistributedDataParallel).parameters
-    option = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"  # torch renamed it
-    options: dict[str, Any] = {option: False, "gradient_as_bucket_view": True}
-    return DistributedDataParallel(network, **options)
+    return DistributedDataParallel(network, forward_sync_buffers=False, gradient_as_bucket_view=True)
 
 
 def _ema_span(steps_done: int) -> float:

@@ -24,18 +24,13 @@ def on_one_thread(*words):
     return train(*words)
 
 
-def victim(*words):
-    multiprocessing.set_start_method("fork", force=True)  # for its loader workers, as under train.py
-    on_one_thread(*words)
-
-
 def kill_and_resume(data, scratch, kills):
     """Yields the exit status of each run, and the evaluations that it had made by then."""
     context = multiprocessing.get_context("forkserver")  # real processes, without importing torch for each
     context.set_forkserver_preload(["ssd.stages.train", "tests.runs"])
 
     def begin(folder, workers):
-        process = context.Process(target=victim, args=tiny(data, folder, *RUN, f"train.workers={workers}"))
+        process = context.Process(target=on_one_thread, args=tiny(data, folder, *RUN, f"train.workers={workers}"))
         process.start()
         while process.is_alive() and not (folder / "config.yaml").exists():
             time.sleep(0.001)
