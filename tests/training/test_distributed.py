@@ -77,10 +77,19 @@ assert group() is None
 @pytest.mark.slow
 def test_bad_images_on_one_rank_end_all_ranks(scenes, tmp_path):
     data = shutil.copytree(scenes, tmp_path / "data")
-    for image in sorted((data / "train").glob("*.jpg"))[:10]:
-        image.write_bytes(image.read_bytes()[:900])
-    status, output = finish(start(*tiny(data, tmp_path / "run"), launcher=torchrun(2)))
-    assert status != 0 and "too many training images are unreadable" in output
+    # They go bad once training has begun, since the check of the data would refuse them before.
+    (tmp_path / "ranks.py").write_text(f"""
+from pathlib import Path
+from ssd.cli.main import run_command
+class Truncate:
+    def started(self, *_):
+        for image in sorted(Path({str(data)!r}).glob("train/*.jpg"))[:10]:
+            image.write_bytes(image.read_bytes()[:900])
+raise SystemExit(run_command("train"))
+""")
+    words = tiny(data, tmp_path / "run", "train.cache_mb=0", "callbacks=[{_target_:__main__.Truncate}]")
+    status, output = finish(start(*words, script=tmp_path / "ranks.py", launcher=torchrun(2)))
+    assert status != 0 and "too many training images are unreadable" in output, output
 
 
 @pytest.mark.slow

@@ -27,7 +27,7 @@ from ssd.training.optimizer import base_lr, step_in_the_kernel, step_on_the_host
 from ssd.training.schedule import Schedule
 from ssd.training.start import initial_detector, trainable
 from ssd.training.validation import Validation, validate
-from tests.runs import history, tiny, train, weights
+from tests.runs import finish, history, start, tiny, train, weights
 
 
 def trainer_for(scenes, folder, *overrides, images=24, scores=None, callbacks=()):
@@ -248,3 +248,13 @@ def test_no_recipes_pass_reads_a_value_back(experiment):
     loss = DetectionLoss(detector, config.loss)(*detector(Preprocess(detector.spec)(images)), targets)
     (loss.classes + loss.boxes).backward()
     assert all(each.grad.is_meta for each in detector.parameters() if each.requires_grad)
+
+
+def test_a_script_with_no_main_guard_can_use_loader_workers(scenes, tmp_path):
+    (tmp_path / "script.py").write_text("""
+from ssd.cli.main import run_command
+print("the script begins")
+raise SystemExit(run_command("train"))
+""")
+    status, output = finish(start(*tiny(scenes, tmp_path / "run", "train.workers=1"), script=tmp_path / "script.py"))
+    assert status == 0 and output.count("the script begins") == 1, output
