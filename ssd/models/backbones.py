@@ -139,11 +139,15 @@ class TimmBackbone(nn.Module):
             )
         indices = [layout.maps.out_indices[last_at_stride[stride]] for stride in self.strides]
         self.body = timm_model(name, pretrained, out_indices=indices, **arguments)
-        if stages := layout.maps.info[indices[-1]].get("stage"):  # MobileNets would run their later ones too
+        stages = layout.maps.info[indices[-1]].get("stage")
+        if stages and hasattr(self.body, "blocks"):  # MobileNets would run their later ones too
             self.body.blocks = self.body.blocks[:stages]  # type: ignore[index]
         self.channels: list[int] = [layout.maps.channels(index) for index in indices]
         self.maps_are_nhwc = str(getattr(self.body, "output_fmt", "")).endswith("NHWC")
-        self._freeze(input_size, frozen_stride)
+        try:
+            self._freeze(input_size, frozen_stride)
+        except (AssertionError, RuntimeError) as error:  # such as sides that are not whole patches
+            raise SsdError(f"{name} cannot take this model.input_size: {first_line(error)}") from error
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.body(images)

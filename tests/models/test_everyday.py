@@ -48,7 +48,8 @@ def test_default_boxes_are_fitted_to_odd_shapes(scenes):
 
 
 @pytest.mark.parametrize(
-    "backbone", ["test_efficientnet", "test_convnext", "test_nfnet", "test_vit", "mobilenetv3_small_050"]
+    "backbone",
+    ["test_efficientnet", "test_convnext", "test_nfnet", "test_vit", "test_byobnet", "mobilenetv3_small_050"],
 )
 def test_any_timm_backbone_at_any_size_has_a_default_box_for_each_output(backbone):
     overrides = [f"model.options.backbone={backbone}", "model.input_size=[80,112]", "model.options.width=8"]
@@ -59,6 +60,11 @@ def test_any_timm_backbone_at_any_size_has_a_default_box_for_each_output(backbon
     if backbone != "test_vit":  # DDP needs a gradient for every trainable tensor
         (logits.sum() + deltas.sum()).backward()
         assert all(each.grad is not None for each in detector.parameters() if each.requires_grad)
+
+
+def test_an_input_that_is_not_whole_patches_is_refused():
+    with pytest.raises(SsdError, match=r"test_vit cannot take this model\.input_size: .* patch size \(16\)"):
+        TimmBackbone("test_vit", None, (100, 100), range(8, 33), 0)
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet"])
