@@ -113,12 +113,12 @@ class Postprocess(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The best `rows` detections, from the best `limit` candidates of each class."""
         best, anchors = confidences.transpose(1, 2).topk(limit)
-        images, classes, count = best.shape
+        images, classes = best.shape[:2]
         boxes, scores = self._decode(deltas, anchors.flatten(1)), self._scores(best).flatten(0, 1)
         one_class = torch.zeros_like(anchors).flatten(0, 1)  # each row holds one class of one image
-        scores = self.suppress(boxes.view(images * classes, count, 4), scores, one_class, 1, self.nms)
-        scores, order = scores.view(images, classes * count).topk(rows)
-        return _rows(boxes, order), scores, _divmod(order, count)[0]
+        scores = self.suppress(boxes.view(images * classes, limit, 4), scores, one_class, 1, self.nms)
+        scores, order = scores.view(images, classes * limit).topk(rows)
+        return _rows(boxes, order), scores, _divmod(order, limit)[0]
 
     def _detect(self, candidates: Candidates, deltas: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:
         confidences, anchors, labels = candidates

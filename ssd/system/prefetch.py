@@ -28,7 +28,7 @@ def thread_pool(threads: int | None = None) -> Iterator[ThreadPoolExecutor]:
 def map_ahead[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int
 ) -> Iterator[Result]:
-    """`map`, in order, with up to `ahead` results in the making. `Executor.map` would start them all."""
+    """`map`, in order, with up to `ahead` results in the making. `Executor.map` needs Python 3.14 for that."""
     with thread_pool(threads) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
