@@ -6,7 +6,7 @@ defaults:
 name: ssd_fast
 
 model:
-  input_scale: 0.66
+  input_scale: 0.62
 
 train:
   min_epochs: 8

@@ -61,7 +61,7 @@ def test_info_shows_the_defaults_list_and_the_plugins(tmp_path):
 
 def test_an_own_experiment_has_its_defaults_list_and_interpolation(own_configs):
     [config] = configs_for("train", [*own_configs, "+experiment=mine", "seed=3"])
-    assert (config.model.input_scale, config.train.epochs, str(config.output_dir)) == (0.66, 7, "runs/mine-3")
+    assert (config.model.input_scale, config.train.epochs, str(config.output_dir)) == (0.62, 7, "runs/mine-3")
 
 
 def test_config_name_picks_an_own_primary_config(own_configs, capsys):
