@@ -7,7 +7,7 @@ from msgspec import Struct
 from ssd.config.train import LoopSettings, ScheduleSettings
 
 _MIN_CLASSES = 5  # fewer need as long, since most of the work is on the boxes
-_SYNTHETIC_EPOCHS = 10  # the generated scenes are easy
+_SYNTHETIC_EPOCHS = 4  # the generated scenes are easy, and a first run should be short on any CPU
 _MIN_IMAGES_PER_RANK = 4  # fewer leave a device idle, and BatchNorm with little to go by
 _MAX_EPOCHS = 100
 _BATCH_RANGE = (8, 64)

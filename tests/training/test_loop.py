@@ -228,6 +228,15 @@ def test_a_step_on_the_host_equals_the_fused_kernels(finite):
 
 
 @pytest.mark.parametrize(
+    ("words", "synthetic", "epochs"), [([], False, 50), ([], True, 4), (["train.epochs=9"], True, 9)]
+)
+def test_generated_scenes_get_a_short_run_unless_a_length_is_given(words, synthetic, epochs):
+    config = compose("train", words)
+    schedule = Schedule.for_images(400, config.train, config.schedule, classes=5, synthetic=synthetic)
+    assert schedule.total_steps == epochs * schedule.steps_per_epoch
+
+
+@pytest.mark.parametrize(
     ("ranks", "batch_size", "norm"), [(1, 8, "local"), (2, 8, "sync"), (8, 32, "sync"), (32, 128, "sync")]
 )
 def test_the_default_batch_rate_and_normalisation_suit_the_ranks(ranks, batch_size, norm):
