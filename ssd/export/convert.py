@@ -33,4 +33,4 @@ def write_int8(detector: Detector, calibration: Split, path: Path, images: int =
 
     path.parent.mkdir(parents=True, exist_ok=True)
     converted = Converted(detector, _DEFAULTS)
-    converted.save(path, quantize(converted, readable_sample(calibration, images)))
+    converted.save(path, quantize(converted, readable_sample(calibration, images)).network())

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ssd.config.export import ExportSettings, FileOptions
 from ssd.core.structures import Split
 from ssd.data.images import load_image
-from ssd.export.quantization import quantize, rank_quantizers, readable_sample, without
+from ssd.export.quantization import Quantized, quantize, rank_quantizers, readable_sample
 from ssd.export.results import Int8Report
 from ssd.export.scoring import average_precision, is_scorable
 from ssd.export.to_openvino import Converted
@@ -85,16 +85,16 @@ def write_accurate_int8(
     return replace(report, speedup=_speedup(float_file, trial, val))
 
 
-def _candidates(quantized: ov.Model, detector: Detector, tuning: Split) -> Iterator[tuple[tuple[str, ...], ov.Model]]:
+def _candidates(quantized: Quantized, detector: Detector, tuning: Split) -> Iterator[tuple[tuple[str, ...], ov.Model]]:
     """All layers in INT8, then ever more in float, up to half of them."""
-    yield (), quantized
+    yield (), quantized.network()
     if not len(tuning):
         return
     ranked = rank_quantizers(quantized, detector, tuning.subset(range(min(len(tuning), _RANKING_IMAGES))))
     count, most = 0, len(ranked) // 2
     while count < most:
         count = min(count + count // 2 + 1, most)
-        yield tuple(ranked[:count]), without(quantized, ranked[:count])
+        yield tuple(ranked[:count]), quantized.network(ranked[:count])
 
 
 def _ap(path: Path, split: Split) -> float:

@@ -133,7 +133,8 @@ def test_int8_pixels_are_quantised_early_and_verified_before_that(tiny_checkpoin
     converted, path = Converted(load_detector(tiny_checkpoint), FileOptions()), tmp_path / "model.xml"
     dull = tmp_path / "dull.png"  # black is outside the range that it calibrates
     PIL.Image.fromarray(load_image(splits[0], 0) // 4 + 96).save(dull)
-    converted.save(path, quantize(converted, dataclasses.replace(splits[0].subset([0]), paths=np.array([bytes(dull)]))))
+    calibration = dataclasses.replace(splits[0].subset([0]), paths=np.array([bytes(dull)]))
+    converted.save(path, quantize(converted, calibration).network())
     converted.save(tmp_path / "float.xml")
     black = np.zeros((1, 120, 160, 3), np.uint8)
     pixels, float_pixels = (open_stages(file)(black)[0] for file in (path, tmp_path / "float.xml"))
